@@ -1,0 +1,5 @@
+"""`python -m stillflow`."""
+
+from stillflow.cli.main import main
+
+main()

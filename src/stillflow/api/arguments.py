@@ -1,0 +1,38 @@
+"""Helpers for reading arguments the way TensorFlow does."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from stillflow.core.errors import UnsupportedError
+from stillflow.core.graph import get_default_graph
+
+TensorLike: TypeAlias = Any
+"""A tensor, a variable, an array, a Python value, or a list of these."""
+
+
+def either(name: str, value: Any, old_name: str, old_value: Any, default: Any = None) -> Any:
+    """The value of an argument that has two spellings."""
+    if value is not None and old_value is not None:
+        raise ValueError(f"give {name} or its older spelling {old_name}, not both")
+    return next((given for given in (value, old_value) if given is not None), default)
+
+
+def refuse(**arguments: Any) -> None:
+    """Raises for any of these arguments that is given."""
+    for name, value in arguments.items():
+        if value is not None:
+            raise UnsupportedError(f"stillflow does not support the argument {name}={value!r}")
+
+
+def as_list(values: Any) -> list[Any]:
+    return list(values) if isinstance(values, list | tuple) else [values]
+
+
+@contextlib.contextmanager
+def counting(ops: int) -> Iterator[None]:
+    """Whatever the block builds, TensorFlow builds from this many ops. The seeds of later ops depend on that."""
+    graph = get_default_graph()
+    expected = graph.version + ops
+    yield
+    graph.count_ops(expected - graph.version)

@@ -1,0 +1,34 @@
+"""`tf.compat`, and the switches with which late programs ask for the behaviour of TensorFlow 1."""
+
+from typing import Any
+
+from stillflow.api.namespace import export
+
+
+@export("compat.as_bytes")
+def as_bytes(bytes_or_text: bytes | str, encoding: str = "utf-8") -> bytes:
+    """Encodes text, and passes bytes on."""
+    return bytes_or_text.encode(encoding) if isinstance(bytes_or_text, str) else bytes(memoryview(bytes_or_text))
+
+
+@export("compat.as_text", "compat.as_str")
+def as_text(bytes_or_text: bytes | str, encoding: str = "utf-8") -> str:
+    """Decodes bytes, and passes text on."""
+    return bytes_or_text if isinstance(bytes_or_text, str) else str(bytes_or_text, encoding)
+
+
+@export("compat.as_str_any")
+def as_str_any(value: Any) -> str:
+    """`str`, except that bytes are decoded."""
+    return as_text(value) if isinstance(value, bytes) else str(value)
+
+
+@export("disable_v2_behavior", "disable_eager_execution")
+def disable_v2_behavior() -> None:
+    """Asks for graphs and sessions, which is how every release that stillflow imitates starts."""
+
+
+@export("executing_eagerly")
+def executing_eagerly() -> bool:
+    """False: ops build a graph."""
+    return False

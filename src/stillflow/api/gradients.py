@@ -1,0 +1,99 @@
+"""Symbolic derivatives."""
+
+from typing import Any
+
+from stillflow.api import arrays, constants
+from stillflow.api.arguments import TensorLike, as_list
+from stillflow.api.namespace import export
+from stillflow.api.variables import Variable
+from stillflow.autodiff.reverse import Gradient, backpropagate
+from stillflow.core.apply import convert
+from stillflow.core.graph import op_scope
+from stillflow.core.indexed_slices import IndexedSlices
+from stillflow.core.tensor import Tensor
+
+
+@export("AggregationMethod")
+class AggregationMethod:
+    """Orders in which to add up gradient terms. They differ only in rounding, and stillflow uses one."""
+
+    ADD_N = DEFAULT = 0
+    EXPERIMENTAL_TREE = 1
+    EXPERIMENTAL_ACCUMULATE_N = 2
+
+
+@export("UnconnectedGradients")
+class UnconnectedGradients:
+    """What stands for the gradient of an input that the result does not depend on."""
+
+    NONE = "none"
+    ZERO = "zero"
+
+
+@export("gradients")
+def gradients(
+    ys: Any,
+    xs: Any,
+    grad_ys: Any = None,
+    name: str | None = "gradients",
+    colocate_gradients_with_ops: bool = False,
+    gate_gradients: bool = False,
+    aggregation_method: int | None = None,
+    stop_gradients: Any = None,
+    unconnected_gradients: str = UnconnectedGradients.NONE,
+) -> list[Any]:
+    """The gradient of the sum of `ys` for each of `xs`, or None where no path joins them.
+
+    Placement and gating are the runtime's: a run computes all gradients before it updates anything.
+    """
+    if unconnected_gradients not in (UnconnectedGradients.NONE, UnconnectedGradients.ZERO):
+        raise ValueError(f"unconnected_gradients must be 'none' or 'zero', not {unconnected_gradients!r}")
+    ys, xs = as_list(ys), as_list(xs)
+    given = [None] * len(ys) if grad_ys is None else as_list(grad_ys)
+    if len(given) != len(ys):
+        raise ValueError(f"there are {len(given)} grad_ys for {len(ys)} ys")
+    with op_scope(name, "gradients", *ys, *xs):
+        seeds = [(y, _seed(y, grad)) for y, grad in zip(map(convert, ys), given, strict=True)]
+        sources = [_source(x) for x in xs]
+        found: list[Any] = backpropagate(seeds, sources, [_source(x) for x in as_list(stop_gradients or [])])
+        if unconnected_gradients == UnconnectedGradients.ZERO:
+            return [constants.zeros_like(x) if grad is None else grad for x, grad in zip(xs, found, strict=True)]
+        return found
+
+
+def _source(x: TensorLike) -> Tensor:
+    return x.handle if isinstance(x, Variable) else convert(x)
+
+
+def _seed(y: Tensor, grad: Any) -> Gradient:
+    if grad is None:
+        if y.dtype.is_complex:
+            raise TypeError(f"the gradient of the complex tensor {y.name!r} needs grad_ys")
+        return constants.ones_like(y)
+    if isinstance(grad, IndexedSlices):
+        return grad
+    grad = convert(grad, name="grad_ys")
+    if grad.spec.dtype is not y.spec.dtype:
+        raise TypeError(f"the gradient given for {y.name!r} is {grad.dtype.name}, and must be {y.spec.dtype.name}")
+    broadcast: Tensor = arrays.broadcast_to(grad, arrays.shape(y))
+    return broadcast
+
+
+@export("hessians")
+def hessians(
+    ys: Any,
+    xs: Any,
+    name: str = "hessians",
+    colocate_gradients_with_ops: bool = False,
+    gate_gradients: bool = False,
+    aggregation_method: int | None = None,
+) -> list[Tensor]:
+    """The second derivatives of the sum of `ys` for each of `xs`, whose sizes must be known."""
+    results = []
+    for x, grad in zip(as_list(xs), gradients(ys, xs, name=name), strict=True):
+        with op_scope(name, None, x):
+            x.shape.assert_is_fully_defined()
+            entries = arrays.unstack(arrays.reshape(grad, [x.shape.num_elements()]))
+            rows = [gradients(entry, x, unconnected_gradients=UnconnectedGradients.ZERO)[0] for entry in entries]
+            results.append(arrays.reshape(rows, x.shape + x.shape))
+    return results

@@ -1,0 +1,203 @@
+"""Initializers: callables that make a variable's first value from its shape."""
+
+import inspect
+import math
+from typing import Any, Self
+
+from stillflow.api import arrays, constants, linalg, random
+from stillflow.api.arguments import refuse
+from stillflow.api.namespace import export
+from stillflow.core import dtypes, releases
+from stillflow.core.apply import apply
+from stillflow.core.dtypes import DType
+from stillflow.core.shapes import TensorShape
+from stillflow.core.tensor import Tensor
+
+_TRUNCATED_DEVIATION = 0.8796256610342398
+"""Of a standard normal distribution that is cut at two deviations."""
+
+
+class Initializer:
+    """Subclasses keep each constructor argument in an attribute of the same name."""
+
+    dtype: Any
+
+    def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Tensor:
+        refuse(partition_info=partition_info)
+        tensor: Tensor = self._make(shape, dtypes.base(dtype or self.dtype))
+        return tensor
+
+    def _make(self, shape: Any, dtype: DType) -> Any:
+        raise NotImplementedError
+
+    def get_config(self) -> dict[str, Any]:
+        config = {name: getattr(self, name) for name in list(inspect.signature(self.__init__).parameters)}  # type: ignore[misc]
+        return config | {"dtype": dtypes.base(self.dtype).name}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**config)
+
+
+@export("zeros_initializer", "initializers.zeros")
+class Zeros(Initializer):
+    """Zeros. Given a shape, as before 1.0, it returns the tensor at once."""
+
+    _fill = staticmethod(constants.zeros)
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        if "shape" in kwargs or (args and isinstance(args[0], list | tuple | TensorShape | Tensor)):
+            return cls()(*args, **kwargs)
+        return super().__new__(cls)
+
+    def __init__(self, dtype: Any = dtypes.float32) -> None:
+        self.dtype = dtype
+
+    def _make(self, shape: Any, dtype: DType) -> Any:
+        return self._fill(shape, dtype)
+
+
+@export("ones_initializer", "initializers.ones")
+class Ones(Zeros):
+    """Ones. Given a shape, as before 1.0, it returns the tensor at once."""
+
+    _fill = staticmethod(constants.ones)
+
+
+@export("constant_initializer", "initializers.constant")
+class Constant(Initializer):
+    """The given values in row order. If there are too few, the last one repeats."""
+
+    def __init__(self, value: Any = 0, dtype: Any = dtypes.float32, verify_shape: bool = False) -> None:
+        self.value, self.dtype, self.verify_shape = value, dtype, verify_shape
+
+    def _make(self, shape: Any, dtype: DType) -> Any:
+        return constants.constant(self.value, dtype, shape, verify_shape=self.verify_shape)
+
+
+@export("random_uniform_initializer", "initializers.random_uniform")
+class RandomUniform(Initializer):
+    """Uniform values in [minval, maxval)."""
+
+    def __init__(
+        self, minval: Any = 0, maxval: Any = None, seed: int | None = None, dtype: Any = dtypes.float32
+    ) -> None:
+        self.minval, self.maxval, self.seed, self.dtype = minval, maxval, seed, dtype
+
+    def _make(self, shape: Any, dtype: DType) -> Any:
+        return random.random_uniform(shape, self.minval, self.maxval, dtype, self.seed)
+
+
+@export("random_normal_initializer", "initializers.random_normal")
+class RandomNormal(Initializer):
+    """Normally distributed values."""
+
+    _draw = staticmethod(random.random_normal)
+
+    def __init__(
+        self, mean: Any = 0.0, stddev: Any = 1.0, seed: int | None = None, dtype: Any = dtypes.float32
+    ) -> None:
+        self.mean, self.stddev, self.seed, self.dtype = mean, stddev, seed, dtype
+
+    def _make(self, shape: Any, dtype: DType) -> Any:
+        return self._draw(shape, self.mean, self.stddev, dtype, self.seed)
+
+
+@export("truncated_normal_initializer", "initializers.truncated_normal")
+class TruncatedNormal(RandomNormal):
+    """Normal values, redrawn if beyond two deviations."""
+
+    _draw = staticmethod(random.truncated_normal)
+
+
+def _sizes(shape: Any) -> list[int]:
+    return [int(size) for size in shape]
+
+
+@export("uniform_unit_scaling_initializer", "initializers.uniform_unit_scaling")
+class UniformUnitScaling(Initializer):
+    """Uniform values that keep the variance of a product near that of its input."""
+
+    def __init__(self, factor: float = 1.0, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
+        self.factor, self.seed, self.dtype = factor, seed, dtype
+
+    def _make(self, shape: Any, dtype: DType) -> Any:
+        limit = math.sqrt(3 / max(math.prod(_sizes(shape)[:-1]), 1)) * self.factor
+        return random.random_uniform(shape, -limit, limit, dtype, self.seed)
+
+
+@export("variance_scaling_initializer", "initializers.variance_scaling")
+class VarianceScaling(Initializer):
+    """Values of variance `scale / n`, where n counts a unit's inputs, its outputs, or their mean."""
+
+    def __init__(
+        self,
+        scale: float = 1.0,
+        mode: str = "fan_in",
+        distribution: str = "truncated_normal",
+        seed: int | None = None,
+        dtype: Any = dtypes.float32,
+    ) -> None:
+        if scale <= 0 or mode not in ("fan_in", "fan_out", "fan_avg"):
+            raise ValueError(f"scale must be positive and mode fan_in, fan_out or fan_avg, not {scale} and {mode!r}")
+        if distribution.lower() not in ("normal", "truncated_normal", "untruncated_normal", "uniform"):
+            raise ValueError(f"unknown distribution {distribution!r}")
+        self.scale, self.mode, self.distribution, self.seed, self.dtype = scale, mode, distribution.lower(), seed, dtype
+
+    def _make(self, shape: Any, dtype: DType) -> Any:
+        sizes = _sizes(shape) or [1]
+        *window, inputs, outputs = sizes if len(sizes) > 1 else sizes * 2
+        units = {"fan_in": inputs, "fan_out": outputs, "fan_avg": (inputs + outputs) / 2}[self.mode]
+        variance = self.scale / max(1, units * math.prod(window))
+        if self.distribution == "uniform":
+            return random.random_uniform(shape, -math.sqrt(3 * variance), math.sqrt(3 * variance), dtype, self.seed)
+        if self.distribution == "untruncated_normal":
+            return random.random_normal(shape, 0.0, math.sqrt(variance), dtype, self.seed)
+        correction = 1 if releases.VARIANCE_SCALING_IS_UNCORRECTED else _TRUNCATED_DEVIATION
+        return random.truncated_normal(shape, 0.0, math.sqrt(variance) / correction, dtype, self.seed)
+
+
+def _scaling(name: str, scale: float, mode: str, distribution: str, *paths: str) -> Any:
+    def __init__(self: VarianceScaling, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
+        VarianceScaling.__init__(self, scale, mode, distribution, seed, dtype)
+
+    members = {"__init__": __init__, "__doc__": f"Variance {scale} / {mode}, from a {distribution} distribution."}
+    return export(f"initializers.{name}", *paths)(type(name, (VarianceScaling,), members))
+
+
+GlorotUniform = _scaling("glorot_uniform", 1.0, "fan_avg", "uniform", "glorot_uniform_initializer")
+_scaling("glorot_normal", 1.0, "fan_avg", "truncated_normal", "glorot_normal_initializer")
+_scaling("he_uniform", 2.0, "fan_in", "uniform")
+_scaling("he_normal", 2.0, "fan_in", "truncated_normal")
+_scaling("lecun_uniform", 1.0, "fan_in", "uniform")
+_scaling("lecun_normal", 1.0, "fan_in", "truncated_normal")
+
+
+@export("orthogonal_initializer", "initializers.orthogonal")
+class Orthogonal(Initializer):
+    """A matrix with orthonormal rows or columns, drawn uniformly. Leading axes count as rows."""
+
+    def __init__(self, gain: float = 1.0, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
+        self.gain, self.seed, self.dtype = gain, seed, dtype
+
+    def _make(self, shape: Any, dtype: DType) -> Any:
+        *leading, columns = _sizes(shape)
+        if not leading:
+            raise ValueError("an orthogonal initializer needs at least two axes")
+        rows = math.prod(leading)
+        tall = sorted([rows, columns], reverse=True)
+        q, r = apply("Qr", random.random_normal(tall, dtype=dtype, seed=self.seed))
+        q *= apply("Sign", linalg.matrix_diag_part(r))
+        return self.gain * arrays.reshape(linalg.matrix_transpose(q) if rows < columns else q, shape)
+
+
+@export("initializers.identity")
+class Identity(Initializer):
+    """An identity matrix, times `gain`."""
+
+    def __init__(self, gain: float = 1.0, dtype: Any = dtypes.float32) -> None:
+        self.gain, self.dtype = gain, dtype
+
+    def _make(self, shape: Any, dtype: DType) -> Any:
+        rows, columns = TensorShape(shape).with_rank(2).as_list()
+        return self.gain * linalg.eye(rows, columns, dtype=dtype)

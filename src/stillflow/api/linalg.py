@@ -1,0 +1,182 @@
+"""Products, diagonals and norms."""
+
+import math as python_math
+from typing import Any
+
+import numpy as np
+
+from stillflow.api import arrays, constants, math, reductions
+from stillflow.api.arguments import TensorLike, as_list, counting, either
+from stillflow.api.namespace import export
+from stillflow.core import dims as dims_
+from stillflow.core import dtypes
+from stillflow.core.apply import apply, convert
+from stillflow.core.errors import UnsupportedError
+from stillflow.core.graph import op_scope
+from stillflow.core.tensor import Tensor
+from stillflow.ops import common, operators
+from stillflow.ops.elementwise import conj
+
+
+@export("matmul", "linalg.matmul")
+def matmul(
+    a: TensorLike,
+    b: TensorLike,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+    a_is_sparse: bool = False,
+    b_is_sparse: bool = False,
+    name: str | None = None,
+) -> Any:
+    """The product of matrices, or of batches of them. The sparsity hints change no result."""
+    if (transpose_a and adjoint_a) or (transpose_b and adjoint_b):
+        raise ValueError("an operand cannot be both transposed and adjoint")
+    with op_scope(name, "MatMul", a, b) as scope:
+        a, b = convert(a, name="a"), convert(b, name="b")
+        a, b = conj(a) if adjoint_a else a, conj(b) if adjoint_b else b
+        return operators.matmul(a, b, bool(transpose_a or adjoint_a), bool(transpose_b or adjoint_b), scope)
+
+
+@export("batch_matmul")
+def batch_matmul(
+    x: TensorLike, y: TensorLike, adj_x: bool = False, adj_y: bool = False, name: str | None = None
+) -> Any:
+    """The name before 1.0 of `matmul` on batches."""
+    return matmul(x, y, adjoint_a=adj_x, adjoint_b=adj_y, name=name or "BatchMatMul")
+
+
+@export("tensordot", "linalg.tensordot")
+def tensordot(a: TensorLike, b: TensorLike, axes: Any, name: str | None = None) -> Any:
+    """Sums products over the last `axes` axes of `a` and the first of `b`, or over two given lists of axes."""
+    with op_scope(name, "Tensordot", a, b) as scope:
+        a, b = convert(a, name="a"), convert(b, name="b")
+        pair = (range(-axes, 0), range(axes)) if isinstance(axes, int) else [np.ravel(part).tolist() for part in axes]
+        if len(pair) != 2 or len(pair[0]) != len(pair[1]):
+            raise ValueError(f"axes must be a number, or two lists of one length, not {axes!r}")
+        (left, a_free), (right, b_free) = _as_matrix(a, pair[0]), _as_matrix(b, pair[1])
+        return arrays.reshape(matmul(left, right, transpose_b=True), common.join(a_free, b_free), scope)
+
+
+def _as_matrix(x: Tensor, summed: Any) -> tuple[Tensor, Tensor]:
+    """`x` with its free axes as rows and its summed axes as columns, and the sizes of the free axes."""
+    rank = len(x.shape)
+    summed = [dims_.normal_axis(axis, rank) for axis in summed]
+    free = [axis for axis in range(rank) if axis not in summed]
+    parts = [apply("GatherV2", arrays.shape(x), axes, 0) for axes in (free, summed)]
+    matrix = arrays.reshape(arrays.transpose(x, free + summed), [reductions.reduce_prod(part) for part in parts])
+    return matrix, parts[0]
+
+
+@export("matrix_transpose", "linalg.transpose", "linalg.matrix_transpose")
+def matrix_transpose(a: TensorLike, name: str = "matrix_transpose", conjugate: bool = False) -> Any:
+    """Swaps the last two axes."""
+    with op_scope(name, "matrix_transpose", a):
+        a = convert(a, name="a")
+        if (rank := a.shape.with_rank_at_least(2).rank) is not None:
+            return arrays.transpose(a, [*range(rank - 2), rank - 1, rank - 2], conjugate=conjugate)
+        axes = common.axes_below(arrays.rank(a))
+        return arrays.transpose(a, common.join(axes[:-2], axes[:-3:-1]), conjugate=conjugate)
+
+
+@export("matrix_diag", "linalg.diag")
+def matrix_diag(diagonal: TensorLike, name: str | None = "diag") -> Any:
+    """Matrices with the last axis on their diagonals."""
+    return apply("MatrixDiag", diagonal, name=name)
+
+
+@export("matrix_diag_part", "linalg.diag_part")
+def matrix_diag_part(input: TensorLike, name: str | None = "diag_part") -> Any:
+    """The diagonals of matrices."""
+    return apply("MatrixDiagPart", input, name=name)
+
+
+@export("matrix_band_part", "linalg.band_part")
+def matrix_band_part(input: TensorLike, num_lower: TensorLike, num_upper: TensorLike, name: str | None = None) -> Any:
+    """Zeroes all but so many diagonals below and above the main one. A negative number keeps all."""
+    return apply("MatrixBandPart", input, num_lower, num_upper, name=name)
+
+
+@export("diag", "linalg.tensor_diag")
+def diag(diagonal: TensorLike, name: str | None = None) -> Any:
+    """A tensor of twice the rank, with `diagonal[i]` at `[i, i]`."""
+    with op_scope(name, "Diag", diagonal) as scope:
+        diagonal = convert(diagonal, name="diagonal")
+        with counting(1):
+            shape = arrays.shape(diagonal)
+            return arrays.reshape(matrix_diag(arrays.reshape(diagonal, [-1])), common.join(shape, shape), scope)
+
+
+@export("diag_part", "linalg.tensor_diag_part")
+def diag_part(input: TensorLike, name: str | None = None) -> Any:
+    """The inverse of `diag`."""
+    with op_scope(name, "DiagPart", input) as scope:
+        x = convert(input, name="input")
+        with counting(1):
+            half, other_half = arrays.split(arrays.shape(x), 2)
+            if x.spec.dims is not None:
+                dims_.merge(x.spec.dims[: len(x.spec.dims) // 2], x.spec.dims[len(x.spec.dims) // 2 :])
+            square = arrays.reshape(x, [reductions.reduce_prod(half), reductions.reduce_prod(other_half)])
+            return arrays.reshape(matrix_diag_part(square), half, scope)
+
+
+@export("trace", "linalg.trace")
+def trace(x: TensorLike, name: str | None = None) -> Tensor:
+    """The sum of the diagonal of each matrix."""
+    with op_scope(name, "Trace", x) as scope:
+        return reductions.reduce_sum(matrix_diag_part(x), [-1], name=scope)
+
+
+@export("eye", "linalg.eye")
+def eye(
+    num_rows: TensorLike,
+    num_columns: TensorLike = None,
+    batch_shape: TensorLike = None,
+    dtype: Any = dtypes.float32,
+    name: str | None = None,
+) -> Any:
+    """An identity matrix, or a batch of them."""
+    with op_scope(name, "eye", num_rows, num_columns, batch_shape), counting(2):
+        columns = num_rows if num_columns is None else num_columns
+        matrix = math.cast(math.equal(constants.range_(num_rows)[:, None], constants.range_(columns)), dtype)
+        return (
+            matrix
+            if batch_shape is None
+            else arrays.broadcast_to(matrix, common.join(batch_shape, [num_rows, columns]))
+        )
+
+
+@export("norm", "linalg.norm")
+def norm(
+    tensor: TensorLike,
+    ord: Any = "euclidean",
+    axis: Any = None,
+    keepdims: bool | None = None,
+    name: str | None = None,
+    keep_dims: bool | None = None,
+) -> Any:
+    """A vector norm along one axis or of everything, or a matrix norm over two axes."""
+    keepdims = either("keepdims", keepdims, "keep_dims", keep_dims, default=False)
+    axes = None if axis is None else as_list(axis)
+    of_matrix = axes is not None and len(axes) == 2
+    if of_matrix and ord == 2:
+        raise UnsupportedError("stillflow has no spectral norm")
+    if not (
+        ord in ("euclidean", "fro", 1, python_math.inf)
+        if of_matrix
+        else ord == "euclidean" or (not isinstance(ord, str) and ord > 0)
+    ):
+        raise ValueError(f"{ord!r} is not a {'matrix' if of_matrix else 'vector'} norm")
+    with op_scope(name, "norm", tensor):
+        x = convert(tensor)
+        if ord in ("euclidean", "fro", 2):
+            result = math.sqrt(reductions.reduce_sum(x * x, axes, True))
+        elif axes and of_matrix:
+            summed, maximized = axes if ord == 1 else axes[::-1]
+            result = reductions.reduce_max(reductions.reduce_sum(abs(x), summed, True), maximized, True)
+        elif ord in (1, python_math.inf):
+            result = (reductions.reduce_sum if ord == 1 else reductions.reduce_max)(abs(x), axes, True)
+        else:
+            result = math.power(reductions.reduce_sum(math.power(abs(x), ord), axes, True), 1 / ord)
+        return result if keepdims else arrays.squeeze(result, axes)

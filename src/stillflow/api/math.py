@@ -1,0 +1,202 @@
+"""Arithmetic, comparison and casts."""
+
+from collections.abc import Callable
+from typing import Any
+
+from stillflow.api.arguments import TensorLike
+from stillflow.api.namespace import export, named
+from stillflow.core import dtypes
+from stillflow.core.apply import apply, convert
+from stillflow.core.graph import op_scope
+from stillflow.core.indexed_slices import IndexedSlices
+from stillflow.core.operand import Symbolic
+from stillflow.core.tensor import Tensor
+from stillflow.ops import common, operators
+
+
+def _paths(names: str) -> list[str]:
+    """A bare name is public at the top level and under `math`. One that starts with a dot is only at the top."""
+    paths = []
+    for name in names.split():
+        paths += [name.lstrip(".")] if "." in name else [name, f"math.{name}"]
+    return paths
+
+
+def _unary(op_type: str, doc: str, names: str) -> Callable[..., Tensor]:
+    def function(x: TensorLike, name: str | None = None) -> Tensor:
+        result: Tensor = apply(op_type, x, name=name)
+        return result
+
+    return named(function, f"{doc}, element by element.", *_paths(names))
+
+
+def _binary(op_type: str, doc: str, names: str) -> Callable[..., Tensor]:
+    def function(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+        result: Tensor = apply(op_type, x, y, name=name)
+        return result
+
+    return named(function, f"{doc}, element by element and with broadcasting.", *_paths(names))
+
+
+_unary("Neg", "-x", "negative .neg")
+_unary("Abs", "|x|", "abs")
+_unary("Sign", "-1, 0 or 1", "sign")
+square = _unary("Square", "x * x", "square")
+sqrt = _unary("Sqrt", "The square root", "sqrt")
+rsqrt = _unary("Rsqrt", "1 / sqrt(x)", "rsqrt")
+_unary("Reciprocal", "1 / x", "reciprocal .inv")
+exp = _unary("Exp", "e ** x", "exp")
+_unary("Expm1", "e ** x - 1", "expm1")
+log = _unary("Log", "The natural logarithm", "log")
+log1p = _unary("Log1p", "log(1 + x)", "log1p")
+cos = _unary("Cos", "The cosine", "cos")
+for _op_type in ("Sin", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"):
+    _unary(_op_type, f"{_op_type.lower()}(x)", _op_type.lower())
+_unary("Tanh", "The hyperbolic tangent", "tanh nn.tanh")
+sigmoid = _unary("Sigmoid", "1 / (1 + e ** -x)", "sigmoid nn.sigmoid")
+_unary("Erf", "The error function", "erf")
+_unary("Erfc", "1 - erf(x)", "erfc")
+_unary("Lgamma", "log|gamma(x)|", "lgamma")
+_unary("Digamma", "The derivative of lgamma", "digamma")
+floor = _unary("Floor", "Rounds down", "floor")
+ceil = _unary("Ceil", "Rounds up", "ceil")
+_unary("Rint", "Rounds, halves to even", "rint")
+_unary("IsNan", "Whether x is NaN", "is_nan debugging.is_nan")
+_unary("IsInf", "Whether x is infinite", "is_inf debugging.is_inf")
+is_finite = _unary("IsFinite", "Whether x is neither infinite nor NaN", "is_finite debugging.is_finite")
+_unary("LogicalNot", "not x", "logical_not")
+
+add = _binary("Add", "x + y", "add")
+subtract = _binary("Sub", "x - y", "subtract .sub")
+multiply = _binary("Mul", "x * y", "multiply .mul")
+_binary("RealDiv", "x / y for floats", ".realdiv")
+_binary("FloorDiv", "x / y, rounded down", ".floor_div")
+_binary("TruncateDiv", "x / y for integers, rounded toward zero", ".truncatediv")
+_binary("FloorMod", "The remainder with the sign of y", "floormod")
+_binary("TruncateMod", "The remainder with the sign of x", ".truncatemod")
+power = _binary("Pow", "x ** y", "pow")
+squared_difference = _binary("SquaredDifference", "(x - y) ** 2", "squared_difference")
+maximum = _binary("Maximum", "The larger value", "maximum")
+minimum = _binary("Minimum", "The smaller value", "minimum")
+equal = _binary("Equal", "x == y", "equal")
+not_equal = _binary("NotEqual", "x != y", "not_equal")
+_binary("Less", "x < y", "less")
+_binary("LessEqual", "x <= y", "less_equal")
+_binary("Greater", "x > y", "greater")
+_binary("GreaterEqual", "x >= y", "greater_equal")
+_binary("LogicalAnd", "x and y", "logical_and")
+_binary("LogicalOr", "x or y", "logical_or")
+
+named(operators.true_divide, "x / y. Integers become floats.", *_paths("truediv"))
+named(operators.floor_divide, "x // y.", *_paths("floordiv"))
+named(operators.divide, "x / y for floats and x // y for integers, as in Python 2.", "div")
+named(operators.modulo, "x % y.", *_paths("mod"))
+div_no_nan = named(
+    operators.operator("div_no_nan", lambda x, y, name: apply("DivNoNan", x, y, name=name)),
+    "x / y, and 0 where y is 0.",
+    "div_no_nan",
+    "math.divide_no_nan",
+)
+
+
+@export(*_paths("divide"))
+def divide(x: TensorLike, y: TensorLike, name: str | None = None) -> Any:
+    """x / y as in Python 3. Two plain numbers give a plain number, unless the result is to have a name."""
+    return x / y if name is None else operators.true_divide(x, y, name)
+
+
+@export(*_paths("round"))
+def round_(x: TensorLike, name: str | None = None) -> Any:
+    """Rounds, halves to even."""
+    x = convert(x, name="x")
+    return x if x.dtype.is_integer else apply("Round", x, name=name)
+
+
+@export(*_paths("atan2"))
+def atan2(y: TensorLike, x: TensorLike, name: str | None = None) -> Any:
+    """The angle of the point (x, y)."""
+    return apply("Atan2", y, x, name=name)
+
+
+@export(*_paths("logical_xor"))
+def logical_xor(x: TensorLike, y: TensorLike, name: str = "LogicalXor") -> Any:
+    """x != y for booleans."""
+    return operators.exclusive_or(x, y, name)
+
+
+@export(*_paths("log_sigmoid"))
+def log_sigmoid(x: TensorLike, name: str | None = None) -> Any:
+    """log(sigmoid(x)), without overflow."""
+    with op_scope(name, "LogSigmoid", x) as scope:
+        return apply("Neg", apply("Softplus", -convert(x, name="x")), name=scope)
+
+
+@export(*_paths("scalar_mul"))
+def scalar_mul(scalar: TensorLike, x: Any, name: str | None = None) -> Any:
+    """Multiplies a tensor or indexed slices by a scalar."""
+    scalar = convert(scalar, x.dtype, "scalar")
+    scalar.shape.assert_has_rank(0)
+    return (
+        x.with_values(multiply(scalar, x.values, name)) if isinstance(x, IndexedSlices) else multiply(scalar, x, name)
+    )
+
+
+@export(*_paths("add_n"))
+def add_n(inputs: Any, name: str | None = None) -> Any:
+    """The sum of tensors of one shape."""
+    if not isinstance(inputs, list | tuple) or not inputs:
+        raise ValueError("inputs must be a list of at least one tensor")
+    if len(inputs) == 1:
+        return apply("Identity", inputs[0], name=name) if name else convert(inputs[0])
+    return apply("AddN", *inputs, name=name)
+
+
+@export(*_paths("accumulate_n"))
+def accumulate_n(inputs: Any, shape: Any = None, tensor_dtype: Any = None, name: str | None = None) -> Any:
+    """`add_n`, checked against a shape and a dtype."""
+    total = convert(add_n(inputs, name), tensor_dtype)
+    total.set_shape(shape)
+    return total
+
+
+@export("cast", "dtypes.cast")
+def cast(x: TensorLike, dtype: Any, name: str | None = None) -> Any:
+    """Converts to another dtype. Floats become integers by truncation."""
+    dtype = dtypes.base(dtype)
+    if isinstance(x, Symbolic) and x.dtype is dtype:
+        return x
+    with op_scope(name, "Cast", x) as scope:
+        if isinstance(x, IndexedSlices):
+            return x.with_values(cast(x.values, dtype, scope))
+        return common.cast(convert(x, name="x"), dtype, scope)
+
+
+@export("saturate_cast", "dtypes.saturate_cast")
+def saturate_cast(value: TensorLike, dtype: Any, name: str | None = None) -> Any:
+    """`cast`, after clamping to the range of the new dtype."""
+    with op_scope(name, "saturate_cast", value) as scope:
+        value, dtype = convert(value, name="value"), dtypes.base(dtype)
+        if float(value.dtype.min) < float(dtype.min):
+            value = maximum(value, convert(dtype.min, value.dtype, "min"))
+        if float(value.dtype.max) > float(dtype.max):
+            value = minimum(value, convert(dtype.max, value.dtype, "max"))
+        return cast(value, dtype, scope)
+
+
+def _caster(public_name: str, dtype: dtypes.DType, default_name: str) -> None:
+    def function(x: TensorLike, name: str = default_name) -> Any:
+        return cast(x, dtype, name)
+
+    named(function, f"Casts to {dtype.name}.", public_name)
+
+
+_caster("to_float", dtypes.float32, "ToFloat")
+_caster("to_double", dtypes.float64, "ToDouble")
+_caster("to_int32", dtypes.int32, "ToInt32")
+_caster("to_int64", dtypes.int64, "ToInt64")
+
+
+@export("check_numerics", "debugging.check_numerics")
+def check_numerics(tensor: TensorLike, message: str, name: str | None = None) -> Any:
+    """The tensor, or an InvalidArgumentError if it holds NaN or infinity."""
+    return apply("CheckNumerics", tensor, message=message, name=name)

@@ -1,0 +1,200 @@
+"""Sessions, which hold the state of variables and run parts of a graph."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Self
+
+import numpy as np
+
+from stillflow.api.fetches import Fetches, element, feed_array, freeze
+from stillflow.api.namespace import export
+from stillflow.core import dtypes
+from stillflow.core.defaults import pushed, stacks
+from stillflow.core.errors import OpError, ResourceExhaustedError, UnsupportedError
+from stillflow.core.graph import Graph, get_default_graph
+from stillflow.core.indexed_slices import IndexedSlices
+from stillflow.runtime.dispatch import Dispatcher
+from stillflow.runtime.engine import Engine
+from stillflow.runtime.plan import Plan
+
+_MAX_CALLS = 1024
+_NO_FEEDS: dict[Any, Any] = {}
+
+# What these settings ask for is what stillflow always does, or is honoured below.
+_SATISFIED = {
+    "allow_soft_placement",
+    "device_count",
+    "gpu_options.allow_growth",
+    "operation_timeout_in_ms",
+    "timeout_in_ms",
+}
+
+
+def _warn_of_settings(message: Any, prefix: str = "") -> None:
+    for field, value in message.ListFields():
+        if (path := prefix + field.name) not in _SATISFIED:
+            if hasattr(value, "ListFields"):
+                _warn_of_settings(value, path + ".")
+            else:
+                warnings.warn(f"the setting {path} has no effect in stillflow", stacklevel=3 + path.count("."))
+
+
+class _Call:
+    """One combination of fetches and feeds, ready to run."""
+
+    def __init__(self, graph: Graph, engine: Engine, fetches: Any, feed_keys: Sequence[Any]) -> None:
+        self.feeds = [element(graph, key, "feed", allow_operation=False) for key in feed_keys]
+        flat = Fetches(graph, fetches, self.feeds)
+        self.echoes = flat.echoes
+        self.dispatcher = Dispatcher(Plan.make(self.feeds, flat.tensors, flat.targets), engine)
+        self.build = flat.build
+        numeric = all(tensor.spec.dtype is not dtypes.string for tensor in self.feeds)
+        self.dtypes = [tensor.spec.dtype.numpy for tensor in self.feeds] if numeric else None
+
+
+@export("Session")
+class Session:
+    """Runs ops of one graph, with its own values for the variables. Threads may share it."""
+
+    def __init__(self, target: str = "", graph: Graph | None = None, config: Any = None) -> None:
+        if not isinstance(target, str | bytes):
+            raise TypeError(f"target must be a string, not {target!r}; a graph goes in as graph=")
+        if target:
+            raise UnsupportedError(f"stillflow runs sessions in this process, and cannot connect to {target!r}")
+        if not isinstance(graph, Graph | None):
+            raise TypeError(f"graph must be a tf.Graph, not {graph!r}")
+        if config is not None:
+            if type(config).__name__ != "ConfigProto":
+                raise TypeError(f"config must be a tf.ConfigProto, not {config!r}")
+            _warn_of_settings(config)
+        self.graph = graph or get_default_graph()
+        self._engine: Engine | None = Engine(use_gpu=config is None or config.device_count.get("GPU") != 0)
+        self._calls: dict[Hashable, _Call] = {}
+        self._contexts: list[contextlib.ExitStack] = []
+
+    @property
+    def graph_def(self) -> Any:
+        return self.graph.as_graph_def()
+
+    @property
+    def _closed(self) -> bool:
+        return self._engine is None
+
+    def run(
+        self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None, options: Any = None, run_metadata: Any = None
+    ) -> Any:
+        """Computes the fetches, which may be nested, and returns their values in the same structure."""
+        if feed_dict is None:
+            feed_dict = _NO_FEEDS
+        if options is not None:
+            _warn_of_settings(options)
+        try:
+            try:
+                call = self._calls[(*fetches, None, *feed_dict) if type(fetches) is list else (fetches, *feed_dict)]
+            except (KeyError, TypeError):
+                feed_dict = _flat_feeds(feed_dict)
+                call = self._prepare(fetches, list(feed_dict))
+            try:
+                feeds = list(map(np.asarray, feed_dict.values(), call.dtypes))  # type: ignore[arg-type]
+            except (TypeError, ValueError, OverflowError):
+                feeds = None
+            if feeds is None:
+                feeds = list(map(feed_array, call.feeds, feed_dict.values()))
+            results = call.dispatcher.run(feeds)
+            if call.echoes:
+                values = list(feed_dict.values())
+                results = [*results, *(np.array(values[i] if call.dtypes is None else feeds[i], feeds[i].dtype) for i in call.echoes)]
+            return call.build(results)
+        except (OpError, TypeError, ValueError) as error:
+            # The message says where the op was built, and our own frames would only bury that.
+            error.__context__ = None
+            raise error.with_traceback(None) from error.__cause__
+        except MemoryError as error:
+            raise ResourceExhaustedError(None, None, str(error)) from None
+
+    def _prepare(self, fetches: Any, feed_keys: list[Any]) -> _Call:
+        if (engine := self._engine) is None:
+            raise RuntimeError("Attempted to use a closed Session.")
+        # A lone fetch or a flat list is its own key. Tuples are not: they equal named tuples.
+        structure = freeze(fetches)
+        if type(fetches) is list and all(freeze(item) is item for item in fetches):
+            key = (*fetches, None, *feed_keys)
+        else:
+            key = (structure, *feed_keys)
+        with engine.lock:
+            if key not in self._calls:
+                if not self.graph.version:
+                    raise RuntimeError("the session's graph is empty; were the ops added to another graph?")
+                if len(self._calls) >= _MAX_CALLS:
+                    self._forget_half()
+                self._calls[key] = _Call(self.graph, engine, fetches, feed_keys)
+            return self._calls[key]
+
+    def _forget_half(self) -> None:
+        """A program that builds ops in its loop makes a new plan on every pass."""
+        by_use = sorted(self._calls.items(), key=lambda item: item[1].dispatcher.worth)
+        for key, _ in by_use[: _MAX_CALLS // 2]:
+            del self._calls[key]
+
+    def make_callable(self, fetches: Any, feed_list: Sequence[Any] | None = None) -> Callable[..., Any]:
+        """A function of the values to feed, which runs the fetches."""
+        return lambda *values: self.run(fetches, dict(zip(feed_list or (), values, strict=True)))
+
+    def as_default(self) -> AbstractContextManager[Self]:
+        """Makes this the session of `eval` and `run`. Leaving does not close it."""
+        return pushed(stacks.sessions, self)
+
+    def _become_default(self, with_graph: bool) -> None:
+        stack = contextlib.ExitStack()
+        if with_graph:
+            stack.enter_context(self.graph.as_default())
+        stack.enter_context(self.as_default())
+        self._contexts.append(stack)
+
+    def close(self) -> None:
+        """Frees the values of the variables."""
+        if (engine := self._engine) is not None:
+            with engine.lock:
+                self._engine, self._calls = None, {}
+                engine.queue = None
+
+    def __enter__(self) -> Self:
+        self._become_default(with_graph=True)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._contexts.pop().close()
+        self.close()
+
+
+def _flat_feeds(feed_dict: Any) -> dict[Any, Any]:
+    """Takes apart the keys that stand for several tensors."""
+    if not isinstance(feed_dict, Mapping):
+        raise TypeError(f"feed_dict must be a dictionary, not {type(feed_dict).__name__}")
+    flat = {}
+    for key, value in feed_dict.items():
+        if isinstance(key, IndexedSlices):
+            key = (key.values, key.indices, key.dense_shape)
+        if isinstance(key, tuple):
+            if len(key) != len(value):
+                raise ValueError(f"a feed for {len(key)} tensors has {len(value)} values")
+            flat.update(_flat_feeds({k: v for k, v in zip(key, value, strict=True) if k is not None}))
+        else:
+            flat[key] = value
+    return flat
+
+
+@export("InteractiveSession")
+class InteractiveSession(Session):
+    """A session that is the default from its creation until it is closed."""
+
+    def __init__(self, target: str = "", graph: Graph | None = None, config: Any = None) -> None:
+        super().__init__(target, graph, config)
+        self._become_default(with_graph=graph is not None)
+
+    def close(self) -> None:
+        super().close()
+        while self._contexts:
+            self._contexts.pop().close()

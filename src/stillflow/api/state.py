@@ -1,0 +1,55 @@
+"""Functions that write to variables. Updates are always atomic, which is all that `use_locking` could ask for."""
+
+from typing import Any
+
+from stillflow.api.arguments import TensorLike
+from stillflow.api.namespace import export, named
+from stillflow.api.variables import Variable
+from stillflow.core.apply import apply
+
+
+def _update(op_type: str, ref: Any, *inputs: TensorLike, **attrs: Any) -> Any:
+    """`ref` is a variable, or the tensor that an earlier update of one gave."""
+    return ref.update(op_type, *inputs, **attrs) if isinstance(ref, Variable) else apply(op_type, ref, *inputs, **attrs)
+
+
+@export("assign")
+def assign(
+    ref: Any,
+    value: TensorLike,
+    validate_shape: bool | None = None,
+    use_locking: bool | None = None,
+    name: str | None = None,
+) -> Any:
+    """Sets a variable, and gives its new value. With `validate_shape=False` its shape may change."""
+    return _update("Assign", ref, value, validate_shape=validate_shape is None or bool(validate_shape), name=name)
+
+
+@export("assign_add")
+def assign_add(ref: Any, value: TensorLike, use_locking: bool | None = None, name: str | None = None) -> Any:
+    """Adds to a variable, and gives its new value."""
+    return _update("AssignAdd", ref, value, name=name)
+
+
+@export("assign_sub")
+def assign_sub(ref: Any, value: TensorLike, use_locking: bool | None = None, name: str | None = None) -> Any:
+    """Subtracts from a variable, and gives its new value."""
+    return _update("AssignSub", ref, value, name=name)
+
+
+def _scatter(kind: str, doc: str) -> Any:
+    def function(
+        ref: Any, indices: TensorLike, updates: TensorLike, use_locking: bool = False, name: str | None = None
+    ) -> Any:
+        return _update(f"Scatter{kind.title()}", ref, indices, updates, name=name)
+
+    return named(function, doc, f"scatter_{kind}")
+
+
+_scatter("update", "Sets some rows of a variable.")
+_scatter("add", "Adds to some rows of a variable. Repeated indices accumulate.")
+_scatter("sub", "Subtracts from some rows of a variable. Repeated indices accumulate.")
+_scatter("mul", "Multiplies some rows of a variable.")
+_scatter("div", "Divides some rows of a float variable.")
+_scatter("min", "Lowers some rows of a variable to at most the updates.")
+_scatter("max", "Raises some rows of a variable to at least the updates.")

@@ -1,0 +1,85 @@
+"""Moving averages of variables and tensors."""
+
+from typing import Any
+
+from stillflow.api import framework, math, variables
+from stillflow.api.arguments import TensorLike
+from stillflow.api.namespace import export
+from stillflow.api.train.optimizer import create_slot, filled_like
+from stillflow.api.variables import Variable
+from stillflow.core import dtypes, releases
+from stillflow.core.apply import convert
+from stillflow.core.graph import op_scope
+from stillflow.core.tensor import Operation, Tensor
+
+
+def assign_moving_average(average: Variable, value: TensorLike, decay: TensorLike, zero_debias: bool) -> Any:
+    """Moves the average toward the value. Debiasing undoes the pull of a start at zero."""
+    with op_scope(None, "AssignMovingAvg", average, value) as scope:
+        decay = math.cast(decay, average.dtype)
+        if not zero_debias:
+            return average.assign_sub((average - value) * (1.0 - decay), name=scope)
+        biased = create_slot(average, "biased", filled_like(average))
+        # Where debiasing was the default, it also began its count at one.
+        first = int(bool(releases.TENSOR_AVERAGES_ARE_DEBIASED))
+        steps = create_slot(average, "local_step", lambda: convert(first, average.dtype))
+        moved = biased.assign_sub((biased - value) * (1.0 - decay))
+        return average.assign(moved / (1.0 - decay ** steps.assign_add(1)), name=scope)
+
+
+@export("train.ExponentialMovingAverage")
+class ExponentialMovingAverage:
+    """Keeps a shadow of each variable or tensor. A variable's starts at its initial value, and a tensor's at 0."""
+
+    def __init__(
+        self,
+        decay: TensorLike,
+        num_updates: TensorLike = None,
+        zero_debias: bool | None = None,
+        name: str = "ExponentialMovingAverage",
+    ) -> None:
+        self.name = name
+        self._decay = decay
+        self._num_updates = num_updates
+        self._zero_debias = bool(releases.TENSOR_AVERAGES_ARE_DEBIASED) if zero_debias is None else zero_debias
+        self._averages: dict[Variable | Tensor, Variable] = {}
+
+    def apply(self, var_list: Any = None) -> Operation:
+        """An op that updates the shadows of these variables or tensors, or of all trainable variables."""
+        var_list = variables.trainable_variables() if var_list is None else list(var_list)
+        for item in var_list:
+            if not item.dtype.is_floating:
+                raise TypeError(f"{item.name} is {item.dtype.name}, and only floats can be averaged")
+            if item not in self._averages:
+                start = item.initialized_value() if isinstance(item, Variable) else filled_like(item)
+                self._averages[item] = create_slot(item, self.name, start)
+                if isinstance(item, Variable):
+                    item.graph.add_to_collection(framework.GraphKeys.MOVING_AVERAGE_VARIABLES, item)
+        with op_scope(self.name, None, *var_list) as scope:
+            decay = convert(self._decay, name="decay")
+            if self._num_updates is not None:
+                count = math.cast(self._num_updates, dtypes.float32)
+                decay = math.minimum(decay, (1.0 + count) / (10.0 + count))
+            updates = [
+                assign_moving_average(self._averages[item], item, decay, self._zero_debias and isinstance(item, Tensor))
+                for item in var_list
+            ]
+            return framework.group(*updates, name=scope)
+
+    def average(self, var: Variable | Tensor) -> Variable | None:
+        """The shadow, if `apply` has made one."""
+        return self._averages.get(var)
+
+    def average_name(self, var: Variable | Tensor) -> str:
+        """The name that the shadow has, or would have."""
+        if var in self._averages:
+            return self._averages[var].op.name
+        return var.graph.unique_name(f"{var.op.name}/{self.name}", mark_as_used=False)
+
+    def variables_to_restore(self, moving_avg_variables: Any = None) -> dict[str, Variable]:
+        """Checkpoint names to variables, such that averaged variables are loaded from their shadows."""
+        if moving_avg_variables is None:
+            moving_avg_variables = variables.trainable_variables() + variables.moving_average_variables()
+        averaged = dict.fromkeys(moving_avg_variables)
+        names = {variable.op.name: variable for variable in variables.global_variables() if variable not in averaged}
+        return names | {self.average_name(variable): variable for variable in averaged}

@@ -1,0 +1,51 @@
+"""The variable that counts training steps."""
+
+from typing import Any
+
+from stillflow.api import initializers
+from stillflow.api.framework import GraphKeys
+from stillflow.api.namespace import export
+from stillflow.api.variable_scope import get_variable
+from stillflow.core import dtypes
+from stillflow.core.graph import Graph, get_default_graph
+
+
+@export("train.get_global_step")
+def get_global_step(graph: Graph | None = None) -> Any:
+    """The global step, found in its collection or else by its name. None if there is none."""
+    graph = graph or get_default_graph()
+    if found := graph.get_collection(GraphKeys.GLOBAL_STEP):
+        return found[0] if len(found) == 1 else None
+    try:
+        step = graph.get_tensor_by_name("global_step:0")
+    except KeyError:
+        return None
+    if not step.spec.dtype.is_integer:
+        raise TypeError(f"the global step must be an integer, but is {step.spec.dtype.name}")
+    return step if step.op.variable is None else step.op.variable
+
+
+@export("train.create_global_step")
+def create_global_step(graph: Graph | None = None) -> Any:
+    """Makes the global step, an int64 that starts at 0."""
+    graph = graph or get_default_graph()
+    if get_global_step(graph) is not None:
+        raise ValueError("the graph already has a global step")
+    with graph.as_default():
+        collections = [GraphKeys.GLOBAL_VARIABLES, GraphKeys.GLOBAL_STEP]
+        return get_variable(
+            "global_step", [], dtypes.int64, initializers.Zeros, trainable=False, collections=collections
+        )
+
+
+@export("train.get_or_create_global_step")
+def get_or_create_global_step(graph: Graph | None = None) -> Any:
+    """The global step, made if need be."""
+    step = get_global_step(graph)
+    return create_global_step(graph) if step is None else step
+
+
+@export("train.global_step")
+def global_step(sess: Any, global_step_tensor: Any) -> int:
+    """The step's value in a session."""
+    return int(sess.run(global_step_tensor))

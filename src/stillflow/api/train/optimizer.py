@@ -1,0 +1,203 @@
+"""The base class of optimizers, with the hooks that programs' own subclasses override."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from stillflow.api import arrays, constants, framework, indexing
+from stillflow.api.arguments import TensorLike
+from stillflow.api.gradients import gradients
+from stillflow.api.namespace import export
+from stillflow.api.variable_scope import get_variable_scope
+from stillflow.api.variables import Variable
+from stillflow.core import releases
+from stillflow.core.apply import apply, convert
+from stillflow.core.graph import graph_of, op_scope
+from stillflow.core.indexed_slices import IndexedSlices
+from stillflow.core.tensor import Operation, Tensor
+
+
+def create_slot(primary: Variable | Tensor, name: str, initial_value: Any) -> Variable:
+    """A companion variable, named after the primary as TensorFlow's checkpoints name it."""
+    graph = primary.graph
+    with graph.as_default(), graph.name_scope(None), graph.colocate_with(primary):
+        return Variable(
+            initial_value,
+            trainable=False,
+            validate_shape=primary.shape.is_fully_defined(),
+            name=get_variable_scope().qualify(f"{primary.op.name}/{name}"),
+            use_resource=isinstance(primary, Variable) and primary.is_resource,
+        )
+
+
+def filled_like(primary: Variable | Tensor, value: float = 0) -> Callable[[], Tensor]:
+    def make() -> Tensor:
+        shape: Any = primary.shape
+        if not shape.is_fully_defined():
+            shape = arrays.shape(primary.initialized_value() if isinstance(primary, Variable) else primary)
+        return constants.fill(shape, convert(value, primary.dtype)) if value else constants.zeros(shape, primary.dtype)
+
+    return make
+
+
+@export("train.Optimizer")
+class Optimizer:
+    """Turns gradients into updates of variables."""
+
+    GATE_NONE, GATE_OP, GATE_GRAPH = range(3)
+
+    def __init__(self, use_locking: bool, name: str) -> None:
+        if not name:
+            raise ValueError("an optimizer needs a name")
+        self._use_locking = use_locking
+        self._name = name
+        self._slots: dict[str, dict[Variable, Variable]] = {}
+        self._shared: dict[tuple[str, Any], Variable] = {}
+
+    def get_name(self) -> str:
+        return self._name
+
+    def minimize(
+        self,
+        loss: TensorLike,
+        global_step: Variable | None = None,
+        var_list: Any = None,
+        gate_gradients: int = GATE_OP,
+        aggregation_method: int | None = None,
+        colocate_gradients_with_ops: bool = False,
+        name: str | None = None,
+        grad_loss: TensorLike = None,
+    ) -> Operation:
+        """An op that takes one step down the gradient of the loss, and counts it in `global_step`."""
+        pairs = self.compute_gradients(
+            loss,
+            var_list=var_list,
+            gate_gradients=gate_gradients,
+            aggregation_method=aggregation_method,
+            colocate_gradients_with_ops=colocate_gradients_with_ops,
+            grad_loss=grad_loss,
+        )
+        return self.apply_gradients(pairs, global_step=global_step, name=name)
+
+    def compute_gradients(
+        self,
+        loss: TensorLike,
+        var_list: Any = None,
+        gate_gradients: int = GATE_OP,
+        aggregation_method: int | None = None,
+        colocate_gradients_with_ops: bool = False,
+        grad_loss: TensorLike = None,
+    ) -> list[tuple[Any, Variable]]:
+        """(gradient, variable) for the given variables, or all trainable ones. A gradient may be None."""
+        if gate_gradients not in (self.GATE_NONE, self.GATE_OP, self.GATE_GRAPH):
+            raise ValueError(f"gate_gradients must be GATE_NONE, GATE_OP or GATE_GRAPH, not {gate_gradients!r}")
+        loss = convert(loss() if callable(loss) else loss)
+        if not loss.dtype.is_floating:
+            raise ValueError(f"the loss {loss.name!r} is {loss.dtype.name}, and must be a float tensor")
+        if var_list is None:
+            var_list = loss.graph.get_collection(framework.GraphKeys.TRAINABLE_VARIABLES)
+        variables = framework.flatten(var_list)
+        if not variables:
+            raise ValueError("No variables to optimize.")
+        return list(zip(gradients(loss, variables, grad_loss), variables, strict=True))
+
+    def apply_gradients(
+        self,
+        grads_and_vars: Iterable[tuple[Any, Variable]],
+        global_step: Variable | None = None,
+        name: str | None = None,
+    ) -> Operation:
+        """An op that applies the gradients, and then adds 1 to `global_step`."""
+        given = list(grads_and_vars)
+        pairs = [(g if isinstance(g, IndexedSlices) else convert(g), v) for g, v in given if g is not None]
+        if not pairs:
+            names = [getattr(variable, "name", variable) for _, variable in given]
+            raise ValueError(
+                f"No gradients provided for any variable: no differentiable path leads from {names} to the loss"
+            )
+        if strays := [variable for _, variable in pairs if not isinstance(variable, Variable)]:
+            raise TypeError(f"only variables can be updated, and {strays[0]!r} is not one")
+        graph = graph_of(variable for _, variable in pairs)
+        with graph.as_default():
+            self._create_slots([variable for _, variable in pairs])
+        with graph.as_default(), op_scope(name, self._name) as scope:
+            self._prepare()
+            updates = [self._update(grad, variable) for grad, variable in pairs]
+            done = self._finish(updates, scope if global_step is None else "update")
+            if global_step is not None:
+                with graph.control_dependencies([done]):
+                    done = global_step.assign_add(1, name=scope, read_value=False)
+        op: Operation = done.op if isinstance(done, Tensor) else done
+        graph.add_to_collection(framework.GraphKeys.TRAIN_OP, op)
+        return op
+
+    def _update(self, grad: Tensor | IndexedSlices, variable: Variable) -> Any:
+        with variable.graph.name_scope(f"update_{variable.op.name}"):
+            if isinstance(grad, IndexedSlices):
+                if variable.constraint is not None:
+                    raise RuntimeError(f"{variable.name} has a constraint, which a sparse update cannot keep")
+                return self._apply_sparse_duplicate_indices(grad, variable)
+            update = self._apply_dense(grad, variable)
+            if variable.constraint is None:
+                return update
+            with variable.graph.control_dependencies([update]):
+                return variable.assign(variable.constraint(variable.read_value()))
+
+    def get_slot(self, var: Variable, name: str) -> Variable | None:
+        """The optimizer's state of this name for a variable, such as its momentum."""
+        return self._slots.get(name, {}).get(var)
+
+    def get_slot_names(self) -> list[str]:
+        return sorted(self._slots)
+
+    def variables(self) -> list[Variable]:
+        """All of the optimizer's own variables in the default graph, by name."""
+        owned = [*self._shared.values(), *(slot for slots in self._slots.values() for slot in slots.values())]
+        return sorted((v for v in owned if v.graph is graph_of(())), key=lambda variable: variable.name)
+
+    def _create_slots(self, var_list: list[Variable]) -> None:
+        """Makes the optimizer's state for these variables."""
+
+    def _prepare(self) -> None:
+        """Makes the tensors that all updates share."""
+
+    def _apply_dense(self, grad: Tensor, var: Variable) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} does not define _apply_dense")
+
+    def _apply_sparse(self, grad: IndexedSlices, var: Variable) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} does not define _apply_sparse")
+
+    def _apply_sparse_duplicate_indices(self, grad: IndexedSlices, var: Variable) -> Any:
+        """Sums the rows that share an index, for `_apply_sparse`."""
+        if not releases.REPEATED_ROWS_UPDATE_SEPARATELY:
+            indices, places = indexing.unique(grad.indices)
+            grad = IndexedSlices(
+                apply("UnsortedSegmentSum", grad.values, places, arrays.size(indices)), indices, grad.dense_shape
+            )
+        return self._apply_sparse(grad, var)
+
+    def _finish(self, update_ops: list[Any], name_scope: str) -> Any:
+        return framework.group(*update_ops, name=name_scope)
+
+    def _get_or_make_slot(self, var: Variable, val: Any, slot_name: str, op_name: str) -> Variable:
+        slots = self._slots.setdefault(slot_name, {})
+        if var not in slots:
+            slots[var] = create_slot(var, op_name, val)
+        return slots[var]
+
+    def _zeros_slot(self, var: Variable, slot_name: str, op_name: str) -> Variable:
+        return self._get_or_make_slot(var, filled_like(var), slot_name, op_name)
+
+    def _create_non_slot_variable(self, initial_value: TensorLike, name: str, colocate_with: Variable) -> Variable:
+        key = name, colocate_with.graph
+        if key not in self._shared:
+            self._shared[key] = Variable(
+                initial_value, trainable=False, name=name, use_resource=colocate_with.is_resource
+            )
+        return self._shared[key]
+
+    def _get_non_slot_variable(self, name: str, graph: Any = None) -> Variable | None:
+        return self._shared.get((name, graph))
+
+    @staticmethod
+    def _call_if_callable(param: Any) -> Any:
+        return param() if callable(param) else param

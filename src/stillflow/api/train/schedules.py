@@ -1,0 +1,161 @@
+"""Learning rates that depend on the global step."""
+
+import contextlib
+from collections.abc import Iterator
+from math import pi
+from typing import Any
+
+from stillflow.api import indexing, math
+from stillflow.api.arguments import TensorLike
+from stillflow.api.namespace import export
+from stillflow.api.reductions import reduce_sum
+from stillflow.core import dtypes
+from stillflow.core.apply import convert
+from stillflow.core.graph import op_scope
+from stillflow.core.tensor import Tensor
+
+
+@contextlib.contextmanager
+def _schedule(
+    name: str | None, default_name: str, rate: TensorLike, step: TensorLike, *others: TensorLike
+) -> Iterator[Any]:
+    """The scope's name, then all the numbers as tensors of the rate's dtype."""
+    if step is None:
+        raise ValueError(f"{default_name} needs a global step")
+    with op_scope(name, default_name, rate, step) as scope:
+        rate = convert(rate, name="learning_rate")
+        yield scope, rate, *(math.cast(number, rate.dtype) for number in (step, *others))
+
+
+def _periods(step: Tensor, decay_steps: Tensor, staircase: bool) -> Tensor:
+    return math.floor(step / decay_steps) if staircase else step / decay_steps
+
+
+@export("train.exponential_decay")
+def exponential_decay(
+    learning_rate: TensorLike,
+    global_step: TensorLike,
+    decay_steps: TensorLike,
+    decay_rate: TensorLike,
+    staircase: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """learning_rate * decay_rate ** (global_step / decay_steps). A staircase rounds the exponent down."""
+    with _schedule(name, "ExponentialDecay", learning_rate, global_step, decay_steps, decay_rate) as numbers:
+        scope, rate, step, length, decay = numbers
+        return math.multiply(rate, decay ** _periods(step, length, staircase), scope)
+
+
+@export("train.natural_exp_decay")
+def natural_exp_decay(
+    learning_rate: TensorLike,
+    global_step: TensorLike,
+    decay_steps: TensorLike,
+    decay_rate: TensorLike,
+    staircase: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """learning_rate * exp(-decay_rate * global_step / decay_steps)."""
+    return exponential_decay(learning_rate, global_step, decay_steps, math.exp(-convert(decay_rate)), staircase, name)
+
+
+@export("train.inverse_time_decay")
+def inverse_time_decay(
+    learning_rate: TensorLike,
+    global_step: TensorLike,
+    decay_steps: TensorLike,
+    decay_rate: TensorLike,
+    staircase: bool = False,
+    name: str | None = None,
+) -> Any:
+    """learning_rate / (1 + decay_rate * global_step / decay_steps)."""
+    with _schedule(name, "InverseTimeDecay", learning_rate, global_step, decay_steps, decay_rate) as numbers:
+        scope, rate, step, length, decay = numbers
+        return math.divide(rate, 1 + decay * _periods(step, length, staircase), scope)
+
+
+@export("train.polynomial_decay")
+def polynomial_decay(
+    learning_rate: TensorLike,
+    global_step: TensorLike,
+    decay_steps: TensorLike,
+    end_learning_rate: TensorLike = 0.0001,
+    power: TensorLike = 1.0,
+    cycle: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Falls to the end rate along a polynomial. With `cycle`, it then falls again over ever longer spans."""
+    with _schedule(
+        name, "PolynomialDecay", learning_rate, global_step, decay_steps, end_learning_rate, power
+    ) as numbers:
+        scope, rate, step, length, end, exponent = numbers
+        if cycle:
+            length *= math.maximum(math.ceil(step / length), 1)
+        return math.add((rate - end) * (1 - math.minimum(step, length) / length) ** exponent, end, scope)
+
+
+def _cosine(rate: Tensor, progress: Tensor, alpha: TensorLike, scope: str, peak: TensorLike = 1) -> Tensor:
+    return math.multiply(rate, (1 - alpha) * (0.5 * peak * (1 + math.cos(pi * progress))) + alpha, scope)
+
+
+@export("train.cosine_decay")
+def cosine_decay(
+    learning_rate: TensorLike,
+    global_step: TensorLike,
+    decay_steps: TensorLike,
+    alpha: TensorLike = 0.0,
+    name: str | None = None,
+) -> Tensor:
+    """Falls along half a cosine wave, to `alpha` times the first rate."""
+    with _schedule(name, "CosineDecay", learning_rate, global_step, decay_steps) as (scope, rate, step, length):
+        return _cosine(rate, math.minimum(step, length) / length, alpha, scope)
+
+
+@export("train.cosine_decay_restarts")
+def cosine_decay_restarts(
+    learning_rate: TensorLike,
+    global_step: TensorLike,
+    first_decay_steps: TensorLike,
+    t_mul: TensorLike = 2.0,
+    m_mul: TensorLike = 1.0,
+    alpha: TensorLike = 0.0,
+    name: str | None = None,
+) -> Tensor:
+    """Cosine decay again and again, each time `t_mul` times as long and `m_mul` times as high."""
+    with _schedule(name, "SGDRDecay", learning_rate, global_step, first_decay_steps, t_mul, m_mul) as numbers:
+        scope, rate, step, length, stretch, shrink = numbers
+        done, even = step / length, math.equal(stretch, 1)
+        restarts = math.floor(indexing.where(even, done, math.log(1 - done * (1 - stretch)) / math.log(stretch)))
+        start = indexing.where(even, restarts, (1 - stretch**restarts) / (1 - stretch))
+        return _cosine(rate, (done - start) / stretch**restarts, alpha, scope, shrink**restarts)
+
+
+@export("train.linear_cosine_decay")
+def linear_cosine_decay(
+    learning_rate: TensorLike,
+    global_step: TensorLike,
+    decay_steps: TensorLike,
+    num_periods: TensorLike = 0.5,
+    alpha: TensorLike = 0.0,
+    beta: TensorLike = 0.001,
+    name: str | None = None,
+) -> Tensor:
+    """A falling line plus `alpha`, times a cosine wave, plus `beta`."""
+    with _schedule(name, "LinearCosineDecay", learning_rate, global_step, decay_steps) as (scope, rate, step, length):
+        progress = math.minimum(step, length) / length
+        wave = 0.5 * (1 + math.cos(pi * (2 * num_periods * progress)))
+        return math.multiply(rate, (alpha + (1 - progress)) * wave + beta, scope)
+
+
+@export("train.piecewise_constant", "train.piecewise_constant_decay")
+def piecewise_constant(x: TensorLike, boundaries: Any, values: Any, name: str | None = None) -> Any:
+    """The value of the interval that `x` lies in. A boundary belongs to the earlier interval."""
+    if len(boundaries) != len(values) - 1:
+        raise ValueError(f"{len(boundaries)} boundaries need {len(boundaries) + 1} values, not {len(values)}")
+    with op_scope(name, "PiecewiseConstant", x) as scope:
+        x = convert(x)
+        passed = reduce_sum(math.cast(x > convert(list(boundaries), x.dtype), dtypes.int32))
+        # A gather could fail, for all that the runtime knows, and would keep training steps from running ahead.
+        chosen = math.equal(passed, list(range(len(values))))
+        table = convert(list(values))
+        return reduce_sum(indexing.where(chosen, table, table * 0), name=scope)

@@ -1,0 +1,301 @@
+"""Variables found by name: `get_variable` and its scopes."""
+
+import contextlib
+import copy
+import enum
+import functools
+import inspect
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from stillflow.api import initializers
+from stillflow.api.arguments import refuse
+from stillflow.api.framework import GraphKeys, get_collection
+from stillflow.api.namespace import export, publish
+from stillflow.api.variables import Variable
+from stillflow.core import dims as dims_
+from stillflow.core import dtypes, releases
+from stillflow.core.apply import convert
+from stillflow.core.graph import get_default_graph, graph_of
+from stillflow.core.shapes import as_dims
+
+
+class _ReuseMode(enum.Enum):
+    AUTO_REUSE = 1
+
+
+AUTO_REUSE = publish(_ReuseMode.AUTO_REUSE, "AUTO_REUSE")
+
+
+@export("VariableScope")
+class VariableScope:
+    """A prefix for variable names, with defaults for the variables made under it."""
+
+    def __init__(self, reuse: Any, name: str = "") -> None:
+        self.reuse = reuse
+        self.name = name
+        self.original_name_scope = ""
+        self.initializer: Any = None
+        self.regularizer: Any = None
+        self.caching_device: Any = None
+        self.partitioner: Any = None
+        self.custom_getter: Any = None
+        self.dtype: Any = dtypes.float32
+        self.use_resource: bool | None = None
+        self.constraint: Any = None
+
+    def reuse_variables(self) -> None:
+        """From now on, `get_variable` here returns variables that exist."""
+        self.reuse = True
+
+    def set_initializer(self, initializer: Any) -> None:
+        self.initializer = initializer
+
+    def set_regularizer(self, regularizer: Any) -> None:
+        self.regularizer = regularizer
+
+    def set_dtype(self, dtype: Any) -> None:
+        self.dtype = dtype
+
+    def set_use_resource(self, use_resource: bool) -> None:
+        self.use_resource = use_resource
+
+    def set_caching_device(self, caching_device: Any) -> None:
+        self.caching_device = caching_device
+
+    def set_custom_getter(self, custom_getter: Any) -> None:
+        self.custom_getter = custom_getter
+
+    def get_collection(self, name: Any) -> list[Any]:
+        return get_collection(name, self.name + "/" if self.name else None)
+
+    def trainable_variables(self) -> list[Variable]:
+        return self.get_collection(GraphKeys.TRAINABLE_VARIABLES)
+
+    def global_variables(self) -> list[Variable]:
+        return self.get_collection(GraphKeys.GLOBAL_VARIABLES)
+
+    def local_variables(self) -> list[Variable]:
+        return self.get_collection(GraphKeys.LOCAL_VARIABLES)
+
+    def qualify(self, name: str) -> str:
+        return f"{self.name}/{name}" if self.name else name
+
+
+class _Position(threading.local):
+    """Where one thread is among a graph's variable scopes."""
+
+    def __init__(self) -> None:
+        self.scope = VariableScope(False)
+        self.opened: Counter[str] = Counter()
+
+
+class _Directory:
+    def __init__(self) -> None:
+        self.variables: dict[str, Variable] = {}
+        self.position = _Position()
+
+
+def _directory() -> _Directory:
+    holder: list[_Directory] = get_default_graph().get_collection_ref(_Directory)
+    if not holder:
+        holder.append(_Directory())
+    return holder[0]
+
+
+@export("get_variable_scope")
+def get_variable_scope() -> VariableScope:
+    """The current variable scope."""
+    return _directory().position.scope
+
+
+def _unused_name(prefix: str) -> str:
+    position = _directory().position
+    number, name = 0, prefix
+    while position.opened[position.scope.qualify(name)]:
+        number += 1
+        name = f"{prefix}_{number}"
+    return name
+
+
+def _nested_getter(inner: Callable[..., Any], outer: Callable[..., Any] | None) -> Callable[..., Any]:
+    if outer is None:
+        return inner
+    return lambda getter, *args, **kwargs: inner(functools.partial(outer, getter), *args, **kwargs)
+
+
+@export("variable_scope")
+@contextlib.contextmanager
+def variable_scope(
+    name_or_scope: str | VariableScope | None,
+    default_name: str | None = None,
+    values: Any = None,
+    initializer: Any = None,
+    regularizer: Any = None,
+    caching_device: Any = None,
+    partitioner: Any = None,
+    custom_getter: Any = None,
+    reuse: Any = None,
+    dtype: Any = None,
+    use_resource: bool | None = None,
+    constraint: Any = None,
+    auxiliary_name_scope: bool = True,
+) -> Iterator[VariableScope]:
+    """Opens a scope below the current one, or returns to a scope object. It opens a name scope too."""
+    refuse(partitioner=partitioner)
+    if name_or_scope is None and default_name is None:
+        raise TypeError("variable_scope needs a name, a scope or a default_name")
+    if not isinstance(name_or_scope, str | VariableScope | None):
+        raise TypeError(f"expected a name or a VariableScope, but got {name_or_scope!r}")
+    if name_or_scope is None and reuse:
+        raise ValueError("reuse needs a name or a scope: a default name is always new")
+    graph = graph_of(values or ())
+    with graph.as_default(), contextlib.ExitStack() as stack:
+        position = _directory().position
+        outer, opened = position.scope, position.opened
+        if isinstance(name_or_scope, VariableScope):
+            scope, label = copy.copy(name_or_scope), name_or_scope.name.rpartition("/")[2]
+        else:
+            scope, label = copy.copy(outer), name_or_scope if name_or_scope is not None else default_name or ""
+            scope.name = outer.qualify(_unused_name(label) if name_or_scope is None else label)
+        if label and auxiliary_name_scope:
+            stack.enter_context(graph.name_scope(label))
+        if not isinstance(name_or_scope, VariableScope):
+            scope.original_name_scope = graph.get_name_scope() and graph.get_name_scope() + "/"
+        given = {
+            "initializer": initializer,
+            "regularizer": regularizer,
+            "caching_device": caching_device,
+            "custom_getter": custom_getter and _nested_getter(custom_getter, scope.custom_getter),
+            "reuse": reuse or None,
+            "dtype": dtype,
+            "use_resource": use_resource,
+            "constraint": constraint,
+        }
+        vars(scope).update({key: value for key, value in given.items() if value is not None})
+        opened[scope.name] += 1
+        inside = scope.name + "/"
+        before = opened.copy() if isinstance(name_or_scope, VariableScope) else None
+        position.scope = scope
+        try:
+            yield scope
+        finally:
+            position.scope = outer
+            # Default names below a scope start again when it is reopened, so that reuse finds the same ones.
+            position.opened = before or Counter({k: n for k, n in position.opened.items() if not k.startswith(inside)})
+
+
+@export("variable_op_scope")
+def variable_op_scope(
+    values: Any, name_or_scope: Any, default_name: str | None = None, *args: Any, **kwargs: Any
+) -> Any:
+    """`variable_scope`, with the arguments in their order before 0.10."""
+    return variable_scope(name_or_scope, default_name, values, *args, **kwargs)
+
+
+@export("get_variable")
+def get_variable(
+    name: str,
+    shape: Any = None,
+    dtype: Any = None,
+    initializer: Any = None,
+    regularizer: Any = None,
+    trainable: bool | None = None,
+    collections: Any = None,
+    caching_device: Any = None,
+    partitioner: Any = None,
+    validate_shape: bool = True,
+    use_resource: bool | None = None,
+    custom_getter: Any = None,
+    constraint: Any = None,
+) -> Any:
+    """Makes the variable of this name in the current scope or, if the scope reuses, finds it."""
+    scope = get_variable_scope()
+    inherited = {
+        "initializer": initializer,
+        "regularizer": regularizer,
+        "caching_device": caching_device,
+        "use_resource": use_resource,
+        "constraint": constraint,
+    }
+    arguments = {key: getattr(scope, key) if value is None else value for key, value in inherited.items()}
+    with get_default_graph().name_scope(None):
+        if not callable(arguments["initializer"]) and arguments["initializer"] is not None and dtype is None:
+            dtype = getattr(arguments["initializer"], "dtype", None)
+        else:
+            dtype = dtype or scope.dtype
+        getter = custom_getter or scope.custom_getter
+        return (functools.partial(getter, _get) if getter else _get)(
+            name=scope.qualify(name),
+            shape=shape,
+            dtype=dtype,
+            reuse=scope.reuse,
+            trainable=trainable is None or trainable,
+            collections=collections,
+            partitioner=partitioner,
+            validate_shape=validate_shape,
+            **arguments,
+        )
+
+
+def _get(
+    name: str,
+    shape: Any = None,
+    dtype: Any = dtypes.float32,
+    initializer: Any = None,
+    regularizer: Any = None,
+    reuse: Any = None,
+    partitioner: Any = None,
+    **options: Any,
+) -> Variable:
+    refuse(partitioner=partitioner)
+    variables, dims = _directory().variables, as_dims(shape)
+    if (found := variables.get(name)) is not None:
+        if not reuse:
+            advice = "pass reuse=True or tf.AUTO_REUSE to its scope, or start again with tf.reset_default_graph()"
+            raise ValueError(f"Variable {name} already exists: {advice}\n  built at {found.op.origin}")
+        if not found.shape.is_compatible_with(dims) or (dtype and dtypes.base(dtype) is not found.dtype.base_dtype):
+            raise ValueError(f"cannot share {found!r} with the shape {dims_.show(dims)} and the dtype {dtype}")
+        return found
+    if reuse is True:
+        raise ValueError(f"Variable {name} does not exist, or was not made by tf.get_variable; try reuse=tf.AUTO_REUSE")
+    value = _initial_value(name, dims, dtype, initializer)
+    variable = variables[name] = Variable(value, name=name, dtype=dtype, **options)
+    if regularizer:
+        with variable.graph.name_scope(f"{name}/Regularizer/"), variable.graph.control_dependencies(None):
+            if (loss := regularizer(variable)) is not None:
+                variable.graph.add_to_collection(GraphKeys.REGULARIZATION_LOSSES, convert(loss))
+    return variable
+
+
+def _initial_value(name: str, dims: dims_.Dims, dtype: Any, initializer: Any) -> Any:
+    if initializer is None:
+        if not dtypes.base(dtype).is_floating:
+            initializer = initializers.Zeros
+        elif releases.DEFAULT_INITIALIZER_IS_UNIT_SCALING:
+            initializer = initializers.UniformUnitScaling
+        else:
+            initializer = initializers.GlorotUniform
+    if not callable(initializer):
+        if dims is not None:
+            raise ValueError(f"variable {name} starts from a value, so it takes no shape")
+        return initializer
+    if isinstance(initializer, type):
+        initializer = initializer()
+    if dims is None and not isinstance(initializer, initializers.Initializer):
+        return initializer
+    if not dims_.is_known(dims):
+        raise ValueError(f"the shape of the new variable {name} must be fully known, but is {dims_.show(dims)}")
+    accepted = inspect.signature(initializer).parameters
+    # Initializers from before 0.11 know nothing of partitions.
+    extra = {"partition_info": None} if "partition_info" in accepted else {}
+    return lambda: initializer(list(dims or ()), dtype=dtypes.base(dtype), **extra)
+
+
+@export("get_local_variable")
+def get_local_variable(name: str, *args: Any, collections: Any = None, **kwargs: Any) -> Any:
+    """`get_variable`, for a variable that is neither trained nor saved."""
+    kwargs["trainable"] = False
+    return get_variable(name, *args, collections=[*(collections or ()), GraphKeys.LOCAL_VARIABLES], **kwargs)

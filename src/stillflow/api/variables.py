@@ -1,0 +1,304 @@
+"""Variables. Their values live in sessions."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from stillflow.api import arrays, constants, indexing
+from stillflow.api.arguments import TensorLike, counting, refuse
+from stillflow.api.framework import GraphKeys, get_collection, group
+from stillflow.api.namespace import export, named
+from stillflow.core import dims as dims_
+from stillflow.core import dtypes, releases
+from stillflow.core.apply import apply, convert
+from stillflow.core.defaults import run_in_session
+from stillflow.core.dtypes import DType
+from stillflow.core.graph import Graph, graph_of, op_scope
+from stillflow.core.indexed_slices import IndexedSlices
+from stillflow.core.operand import Operand
+from stillflow.core.shapes import TensorShape, as_dims
+from stillflow.core.tensor import Operation, Tensor
+
+_OPS_IN_A_GUARD = 9
+
+
+@export("Variable")
+class Variable(Operand):
+    """State that lasts from one run to the next.
+
+    An ordinary variable is read when each op that uses it runs. A resource variable is read by a snapshot.
+    """
+
+    def __init__(
+        self,
+        initial_value: TensorLike | Callable[[], TensorLike] = None,
+        trainable: bool | None = None,
+        collections: Iterable[Any] | None = None,
+        validate_shape: bool = True,
+        caching_device: Any = None,
+        name: str | None = None,
+        variable_def: Any = None,
+        dtype: Any = None,
+        expected_shape: Any = None,
+        import_scope: str | None = None,
+        constraint: Callable[[Tensor], Tensor] | None = None,
+        use_resource: bool | None = None,
+        shape: Any = None,
+    ) -> None:
+        refuse(variable_def=variable_def, import_scope=import_scope)
+        if initial_value is None:
+            raise ValueError("a variable needs an initial value")
+        if not isinstance(collections, list | tuple | set | None):
+            raise ValueError(f"collections must be a list of collection names, not {collections!r}")
+        self.trainable = trainable is None or bool(trainable)
+        self.constraint = constraint
+        self.is_resource = bool(use_resource)
+        graph = graph_of([initial_value])
+        with op_scope(name, "Variable", initial_value) as scope, graph.control_dependencies(None):
+            if callable(initial_value) or use_resource:
+                early = int(bool(releases.VARIABLE_PRECEDES_ITS_INITIALIZER))
+                graph.count_ops(early)
+                with graph.name_scope("Initializer"):
+                    value = convert(initial_value() if callable(initial_value) else initial_value, dtype, "initial_value")
+                graph.count_ops(-early)
+            else:
+                value = convert(initial_value, dtype, "initial_value")
+            if validate_shape and shape is None and not dims_.is_known(value.spec.dims):
+                raise ValueError(f"the initial value {value} needs a known shape, or else validate_shape=False")
+            dims = as_dims(shape) if shape is not None else value.spec.dims if validate_shape or use_resource else None
+            dims_.merge(value.spec.dims, as_dims(expected_shape))
+            self.initial_value = value
+            self._build(scope, dims, validate_shape, caching_device)
+        self.op.variable = self
+        names = [GraphKeys.GLOBAL_VARIABLES] if collections is None else collections
+        graph.add_to_collections([*names, *[GraphKeys.TRAINABLE_VARIABLES] * self.trainable], self)
+
+    def _build(self, scope: str, dims: dims_.Dims, validate_shape: bool, caching_device: Any) -> None:
+        dtype = self.initial_value.spec.dtype
+        self.handle: Tensor = apply(
+            "VarHandleOp" if self.is_resource else "VariableV2", dtype=dtype, shape=dims, name=scope
+        )
+        self.handle._dtype = dtypes.resource if self.is_resource else dtype.ref
+        self.graph.count_ops(int(self.is_resource))
+        value = _after_initializers(self.initial_value, self.op.name)
+        self.initializer: Operation = self.update(
+            "Assign", value, validate_shape=validate_shape, name="Assign", read=False
+        )
+        with self.graph.device(caching_device or ""):
+            self._snapshot = self._read("Read/ReadVariableOp" if self.is_resource else "read")
+
+    @property
+    def op(self) -> Operation:
+        return self.handle.op
+
+    @property
+    def graph(self) -> Graph:
+        return self.handle.graph
+
+    @property
+    def name(self) -> str:
+        return self.handle.name
+
+    @property
+    def device(self) -> str:
+        return self.handle.device
+
+    @property
+    def dtype(self) -> DType:
+        return self.handle.spec.dtype if self.is_resource else self.handle.dtype
+
+    @property
+    def shape(self) -> TensorShape:
+        return self.handle.shape
+
+    def set_shape(self, shape: Any) -> None:
+        self.handle.set_shape(shape)
+        self._snapshot.set_shape(shape)
+
+    def _read(self, name: str | None) -> Tensor:
+        tensor: Tensor = apply("ReadVariableOp" if self.is_resource else "Identity", self.handle, name=name)
+        return tensor
+
+    def value(self) -> Tensor:
+        """The tensor that ops use in the variable's place."""
+        return self._read(None) if self.is_resource else self._snapshot
+
+    def read_value(self) -> Tensor:
+        """A new read, which obeys the current control dependencies."""
+        return self._read("Read" if self.is_resource else "read")
+
+    def initialized_value(self) -> Tensor:
+        """The variable's value, or its initial value if it has none yet."""
+        ops = _OPS_IN_A_GUARD if releases.INITIAL_VALUES_ARE_GUARDED else 1
+        with self.graph.as_default(), self.graph.control_dependencies(None), counting(ops):
+            initial = self.initializer.inputs[1]
+            tensor: Tensor = apply("_InitializedValue", self.handle, initial, name="initialized_value")
+        return tensor
+
+    def eval(self, session: Any = None) -> Any:
+        """The value in the given session or the default one."""
+        return run_in_session(self, None, session)
+
+    def load(self, value: Any, session: Any = None) -> None:
+        """Sets the value in a session, without adding to the graph."""
+        run_in_session(self.initializer, {self.initializer.inputs[1]: value}, session)
+
+    def update(self, op_type: str, *inputs: Any, read: bool = True, **attrs: Any) -> Any:
+        """Applies an op that writes to the variable, under the name that this kind of variable needs."""
+        if not self.is_resource:
+            written = apply(op_type, self.handle, *inputs, **attrs)
+            return written if read else written.op
+        op = apply(
+            f"{op_type}VariableOp" if op_type.startswith("Assign") else f"Resource{op_type}",
+            self.handle,
+            *inputs,
+            **attrs,
+        )
+        if not read:
+            return op
+        with self.graph.control_dependencies([op]):
+            return self._read(None)
+
+    # Updates are always atomic, which is all that `use_locking` could ask for.
+
+    def assign(
+        self, value: TensorLike, use_locking: bool = False, name: str | None = None, read_value: bool = True
+    ) -> Any:
+        """An op that sets the variable, and gives its new value."""
+        return self.update("Assign", value, validate_shape=True, name=name, read=read_value)
+
+    def assign_add(
+        self, delta: TensorLike, use_locking: bool = False, name: str | None = None, read_value: bool = True
+    ) -> Any:
+        """An op that adds to the variable, and gives its new value."""
+        return self.update("AssignAdd", delta, name=name, read=read_value)
+
+    def assign_sub(
+        self, delta: TensorLike, use_locking: bool = False, name: str | None = None, read_value: bool = True
+    ) -> Any:
+        """An op that subtracts from the variable, and gives its new value."""
+        return self.update("AssignSub", delta, name=name, read=read_value)
+
+    def scatter_update(self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None) -> Any:
+        """An op that sets some rows."""
+        return self.update("ScatterUpdate", sparse_delta.indices, sparse_delta.values, name=name)
+
+    def scatter_add(self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None) -> Any:
+        """An op that adds to some rows."""
+        return self.update("ScatterAdd", sparse_delta.indices, sparse_delta.values, name=name)
+
+    def scatter_sub(self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None) -> Any:
+        """An op that subtracts from some rows."""
+        return self.update("ScatterSub", sparse_delta.indices, sparse_delta.values, name=name)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        """A slice, whose `assign` method writes to that part of the variable."""
+        part = self.value()[key]
+
+        def assign(value: TensorLike, name: str | None = None) -> Any:
+            with op_scope(name, "assign", self) as scope:
+                size = arrays.size(self)
+                places = arrays.reshape(constants.range_(size), arrays.shape(self))[key]
+                value = arrays.reshape(arrays.ensure_shape(convert(value, self.dtype), part.shape), [-1])
+                merged = indexing.dynamic_stitch(
+                    [constants.range_(size), arrays.reshape(places, [-1])], [arrays.reshape(self, [-1]), value]
+                )
+                return self.assign(arrays.reshape(merged, arrays.shape(self)), name=scope)
+
+        vars(part)["assign"] = assign
+        return part
+
+    def _as_tensor(self) -> Tensor:
+        return self.value()
+
+    def _as_handle(self) -> Tensor:
+        return self.handle
+
+    def _as_graph_element(self) -> Tensor:
+        return self._snapshot if self.is_resource else self.handle
+
+    def __repr__(self) -> str:
+        return f"<tf.Variable {self.name!r} shape={self.shape} dtype={self.dtype.name}>"
+
+
+def _after_initializers(value: Tensor, name: str) -> Tensor:
+    """A copy of an initial value's ops that works even before the variables in it have been initialized."""
+    needed: set[Operation] = set()
+    pending = [value.op]
+    while pending:
+        op = pending.pop()
+        if op not in needed and (op.uses_variables or op.variable is not None):
+            needed.add(op)
+            if op.type != "_InitializedValue":
+                pending.extend(tensor.op for tensor in op.inputs)
+    graph, copies = value.graph, dict[Tensor, Tensor]()
+    before = graph.version
+    for op in sorted(needed, key=lambda op: op.index):
+        if op.variable is not None:
+            copies[op.outputs[0]] = op.variable.initialized_value()
+        elif op.type == "_InitializedValue":
+            graph.count_ops(_OPS_IN_A_GUARD + 4)
+        elif op.definition.refs or op.type in ("IsVariableInitialized", "VarIsInitializedOp"):
+            continue
+        elif any(tensor in copies for tensor in op.inputs):
+            op_type = "Identity" if op.type == "ReadVariableOp" else op.type
+            inputs = [copies.get(tensor, tensor) for tensor in op.inputs]
+            with graph.name_scope(None):
+                outputs = apply(op_type, *inputs, name=f"{op.name}_{name}", **op.attrs)
+            copies.update(zip(op.outputs, outputs if isinstance(outputs, list) else [outputs], strict=True))
+    if not releases.INITIAL_VALUES_ARE_GUARDED:
+        graph.count_ops(before - graph.version)
+    return copies.get(value, value)
+
+
+def _lister(key: str, doc: str, *paths: str) -> Callable[..., list[Variable]]:
+    def function(scope: str | None = None) -> list[Variable]:
+        return get_collection(key, scope)
+
+    return named(function, doc, *paths)
+
+
+global_variables = _lister(
+    GraphKeys.GLOBAL_VARIABLES, "The variables that a model is made of.", "global_variables", "all_variables"
+)
+local_variables = _lister(GraphKeys.LOCAL_VARIABLES, "The variables that are not saved.", "local_variables")
+trainable_variables = _lister(
+    GraphKeys.TRAINABLE_VARIABLES, "The variables that optimizers update.", "trainable_variables"
+)
+_lister(GraphKeys.MODEL_VARIABLES, "The variables marked as a model's.", "model_variables")
+moving_average_variables = _lister(
+    GraphKeys.MOVING_AVERAGE_VARIABLES, "The variables that have moving averages.", "moving_average_variables"
+)
+
+
+@export("variables_initializer", "initialize_variables", "initializers.variables")
+def variables_initializer(var_list: Iterable[Variable], name: str = "init") -> Operation:
+    """An op that gives each of the variables its initial value."""
+    return group(*(variable.initializer for variable in var_list), name=name)
+
+
+@export("global_variables_initializer", "initialize_all_variables", "initializers.global_variables")
+def global_variables_initializer() -> Operation:
+    """An op that initializes the global variables that exist now."""
+    return variables_initializer(global_variables())
+
+
+@export("local_variables_initializer", "initialize_local_variables", "initializers.local_variables")
+def local_variables_initializer() -> Operation:
+    """An op that initializes the local variables that exist now."""
+    return variables_initializer(local_variables())
+
+
+@export("is_variable_initialized")
+def is_variable_initialized(variable: Variable) -> Any:
+    """Whether the variable has a value in the session."""
+    return apply("VarIsInitializedOp" if variable.is_resource else "IsVariableInitialized", variable)
+
+
+@export("report_uninitialized_variables")
+def report_uninitialized_variables(var_list: Any = None, name: str = "report_uninitialized_variables") -> Tensor:
+    """The names of the variables that have no value in the session."""
+    variables = global_variables() + local_variables() if var_list is None else list(var_list)
+    with op_scope(name, None, *variables):
+        names = constants.constant([variable.op.name for variable in variables], dtypes.string)
+        missing = ~convert([is_variable_initialized(variable) for variable in variables], dtypes.bool_)
+        return indexing.boolean_mask(names, missing)

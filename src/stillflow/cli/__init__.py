@@ -1,0 +1,1 @@
+"""The `stillflow` command."""

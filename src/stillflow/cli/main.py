@@ -1,0 +1,50 @@
+"""Arguments and output."""
+
+import argparse
+import os
+import sys
+from typing import Any
+
+from stillflow.core import releases
+from stillflow.launch import script
+
+
+class _Version(argparse.Action):
+    """Looks the version up only when asked, which spares every run the time."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        import importlib.metadata
+
+        print(f"stillflow {importlib.metadata.version('stillflow')}")
+        parser.exit()
+
+
+def _release(text: str) -> str:
+    try:
+        releases.parse(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return text
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="stillflow", description="Runs old TensorFlow programs without TensorFlow.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show stillflow's version and exit")
+    commands = parser.add_subparsers(dest="command", required=True)
+    run = commands.add_parser(
+        "run",
+        usage="stillflow run [-h] [--tf X.Y] (SCRIPT | -m MODULE) [ARGUMENT ...]",
+        help="run a program unchanged",
+        description="Runs a program as `python` would, with stillflow as its `tensorflow`.",
+        allow_abbrev=False,
+    )
+    run.add_argument("--tf", metavar="X.Y", type=_release, help="the release to imitate, 0.5 to 1.15 (default: 1.15)")
+    run.add_argument("-m", dest="as_module", action="store_true", help="run a module in place of a script")
+    run.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT ...", help="the program and its arguments")
+    options = parser.parse_args()
+    if not options.program:
+        run.error("name a script, or a module with -m")
+    target, *arguments = sys.argv[-len(options.program) :]
+    if not options.as_module and not os.path.exists(target):
+        run.exit(2, f"stillflow: can't open file {os.path.abspath(target)!r}: no such file\n")
+    script.run(target, arguments, as_module=options.as_module, release=options.tf)

@@ -1,0 +1,40 @@
+"""Each thread's stacks of default graphs and sessions."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+
+class _Stacks(threading.local):
+    def __init__(self) -> None:
+        self.graphs: list[Any] = []
+        self.sessions: list[Any] = []
+
+
+stacks = _Stacks()
+
+
+@contextlib.contextmanager
+def pushed(stack: list[Any], item: _T) -> Iterator[_T]:
+    stack.append(item)
+    try:
+        yield item
+    finally:
+        # Interactive sessions close in any order, so the item need not be on top.
+        del stack[max(i for i, entry in enumerate(stack) if entry is item)]
+
+
+def get_default_session() -> Any:
+    """The innermost session that this thread has entered, or None."""
+    return stacks.sessions[-1] if stacks.sessions else None
+
+
+def run_in_session(element: Any, feed_dict: Any, session: Any) -> Any:
+    """What `Tensor.eval` and `Operation.run` do."""
+    session = session or get_default_session()
+    if session is None:
+        raise ValueError(f"no default session to run {element.name!r}: use `with tf.Session():`, or pass session=")
+    return session.run(element, feed_dict)

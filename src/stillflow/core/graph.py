@@ -1,0 +1,254 @@
+"""The graph: its operations, their names, its collections, and the scopes that new ops fall under."""
+
+import contextlib
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar
+
+from stillflow.core import devices, releases
+from stillflow.core.defaults import pushed, stacks
+from stillflow.core.devices import DeviceScope
+from stillflow.core.operand import Symbolic
+from stillflow.core.origin import Origin
+from stillflow.core.tensor import Operation, Tensor
+
+_ROOT_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\-/]*")
+_NESTED_NAME = re.compile(r"[A-Za-z0-9_.\-/]*")
+
+
+class Scopes(threading.local):
+    """What one thread's new ops inherit."""
+
+    name = ""
+    control_inputs: tuple[Operation, ...] = ()
+    devices: tuple[DeviceScope, ...] = ()
+    origin: Origin | None = None
+
+    @contextlib.contextmanager
+    def override(self, **fields: Any) -> Iterator[None]:
+        previous = {key: getattr(self, key) for key in fields}
+        vars(self).update(fields)
+        try:
+            yield
+        finally:
+            vars(self).update(previous)
+
+
+class Graph:
+    """A computation as a set of operations, which sessions run."""
+
+    serialize: ClassVar[Callable[[list[Operation], bool], Any]]
+    """Set by the layer that knows the file formats."""
+
+    def __init__(self) -> None:
+        self.seed: int | None = None
+        self.finalized = False
+        self.scopes = Scopes()
+        self.version = 0
+        """How many ops TensorFlow would have made by now. Random ops without a seed take theirs from it."""
+        self._operations: dict[str, Operation] = {}
+        self._name_counts: dict[str, int] = {}
+        self._collections: dict[Any, list[Any]] = {}
+        self._lock = threading.Lock()
+
+    def as_default(self) -> AbstractContextManager["Graph"]:
+        """Makes this the graph that new ops go to."""
+        return pushed(stacks.graphs, self)
+
+    def finalize(self) -> None:
+        """Refuses all further changes."""
+        self.finalized = True
+
+    def _check_open(self) -> None:
+        if self.finalized:
+            raise RuntimeError("the graph is finalized and cannot be changed")
+
+    def add(self, op: Operation) -> None:
+        self._check_open()
+        if self.scopes.devices:
+            devices.label(op, self.scopes.devices)
+        with self._lock:
+            if op.name in self._operations:
+                raise ValueError(f"the graph already has an operation named {op.name!r}")
+            op.index = len(self._operations)
+            self._operations[op.name] = op
+            self.version += 1
+
+    def count_ops(self, difference: int) -> None:
+        """Accounts for a call that TensorFlow builds from more ops than we do, or fewer."""
+        with self._lock:
+            self.version += difference
+
+    def get_operations(self) -> list[Operation]:
+        return list(self._operations.values())
+
+    def get_operation_by_name(self, name: str) -> Operation:
+        op: Operation = self.as_graph_element(name, allow_tensor=False)
+        return op
+
+    def get_tensor_by_name(self, name: str) -> Tensor:
+        tensor: Tensor = self.as_graph_element(name, allow_operation=False)
+        return tensor
+
+    def as_graph_element(self, obj: Any, allow_tensor: bool = True, allow_operation: bool = True) -> Any:
+        """The tensor or operation of this graph that a name, or an object such as a variable, stands for."""
+        wanted = " or ".join(["a tensor"] * allow_tensor + ["an operation"] * allow_operation)
+        by_name = isinstance(obj, str | bytes)
+        if by_name:
+            element = self._find(obj if isinstance(obj, str) else obj.decode())
+        elif hasattr(obj, "_as_graph_element"):
+            element = obj._as_graph_element()
+        else:
+            raise TypeError(f"expected {wanted}, but got a value of type {type(obj).__name__}")
+        if not (allow_tensor if isinstance(element, Tensor) else allow_operation):
+            message = f"expected {wanted}, but got {element!r}"
+            raise (
+                ValueError(f"{message}; 'x' names an operation and 'x:0' its output") if by_name else TypeError(message)
+            )
+        if element.graph is not self:
+            raise ValueError(f"{element!r} is not an element of this graph")
+        return element
+
+    def _find(self, name: str) -> Tensor | Operation:
+        op_name, colon, index = name.partition(":")
+        if colon and not index.isdigit():
+            raise ValueError(f"{name!r} is not a tensor's name, which has the form '<operation>:<output number>'")
+        if op_name not in self._operations:
+            raise KeyError(f"the graph has no operation named {op_name!r}")
+        op = self._operations[op_name]
+        if colon and int(index) >= len(op.outputs):
+            raise KeyError(f"there is no tensor {name!r}: the operation has {len(op.outputs)} outputs")
+        return op.outputs[int(index)] if colon else op
+
+    def unique_name(self, name: str, mark_as_used: bool = True) -> str:
+        """The name under the current scope, numbered if it is taken."""
+        if self.scopes.name:
+            name = f"{self.scopes.name}/{name}"
+        key = name.lower() if releases.NAMES_IGNORE_CASE else name
+        with self._lock:
+            counts = self._name_counts
+            number = counts.get(key, 0)
+            while number and f"{key}_{number}" in counts:
+                number += 1
+            if mark_as_used:
+                counts[key] = number + 1
+                if number:
+                    counts[f"{key}_{number}"] = 1
+        return f"{name}_{number}" if number else name
+
+    def claim_name(self, name: str) -> str:
+        """`unique_name`, except that a name ending in a slash is a scope's, and is taken as it stands."""
+        if not isinstance(name, str):
+            raise TypeError(f"a name must be a string, not {name!r}")
+        if not (_NESTED_NAME if self.scopes.name else _ROOT_NAME).fullmatch(name):
+            raise ValueError(f"{name!r} is not a valid name: use letters, digits and _ . - /")
+        return name[:-1] if name.endswith("/") else self.unique_name(name)
+
+    def get_name_scope(self) -> str:
+        return self.scopes.name
+
+    @contextlib.contextmanager
+    def name_scope(self, name: str | None) -> Iterator[str]:
+        """Prefixes the names of new ops. None or "" goes back to the top level."""
+        outer = self.scopes.name
+        self.scopes.name = inner = self.claim_name(name) if name else ""
+        try:
+            yield inner and inner + "/"
+        finally:
+            self.scopes.name = outer
+
+    def control_dependencies(self, control_inputs: Iterable[Any] | None) -> AbstractContextManager[None]:
+        """Makes new ops wait for these. None clears the outer dependencies."""
+        if control_inputs is None:
+            return self.scopes.override(control_inputs=())
+        ops = [*self.scopes.control_inputs, *map(self._as_operation, control_inputs)]
+        return self.scopes.override(control_inputs=tuple(dict.fromkeys(ops)))
+
+    def _as_operation(self, item: Any) -> Operation:
+        element = self.as_graph_element(getattr(item, "op", item) if isinstance(item, Symbolic) else item)
+        op: Operation = element.op if isinstance(element, Tensor) else element
+        return op
+
+    def device(self, device_name_or_function: DeviceScope | None) -> AbstractContextManager[None]:
+        """Labels new ops with a device. None clears the outer labels."""
+        if device_name_or_function is None:
+            return self.scopes.override(devices=())
+        if not callable(device_name_or_function):
+            devices.parse(device_name_or_function)
+        return self.scopes.override(devices=(*self.scopes.devices, device_name_or_function))
+
+    def colocate_with(self, op: Any, ignore_existing: bool = False) -> AbstractContextManager[None]:
+        """Labels new ops with the device of `op`."""
+        return self.scopes.override(devices=(op.device,) if op is not None and op.device else ())
+
+    @property
+    def collections(self) -> list[Any]:
+        return list(self._collections)
+
+    def get_all_collection_keys(self) -> list[str]:
+        return [key for key in self._collections if isinstance(key, str)]
+
+    def get_collection_ref(self, name: Any) -> list[Any]:
+        """The collection's own list."""
+        return self._collections.setdefault(name, [])
+
+    def get_collection(self, name: Any, scope: str | None = None) -> list[Any]:
+        """A copy of the collection. `scope` is a regular expression for the start of the items' names."""
+        items = self._collections.get(name, [])
+        if scope is None:
+            return list(items)
+        return [item for item in items if hasattr(item, "name") and re.match(scope, item.name)]
+
+    def add_to_collection(self, name: Any, value: Any) -> None:
+        self._check_open()
+        self.get_collection_ref(name).append(value)
+
+    def add_to_collections(self, names: Any, value: Any) -> None:
+        for name in [names] if isinstance(names, str) else dict.fromkeys(names):
+            self.add_to_collection(name, value)
+
+    def clear_collection(self, name: Any) -> None:
+        self._check_open()
+        self._collections.pop(name, None)
+
+    def as_graph_def(self, from_version: int | None = None, add_shapes: bool = False) -> Any:
+        """The graph as a `GraphDef` message."""
+        return Graph.serialize(self.get_operations()[from_version:], add_shapes)
+
+
+_global_graph = Graph()
+
+
+def get_default_graph() -> Graph:
+    """The graph that new ops go to."""
+    graph: Graph = stacks.graphs[-1] if stacks.graphs else _global_graph
+    return graph
+
+
+def reset_default_graph() -> None:
+    """Replaces the global default graph with an empty one."""
+    global _global_graph
+    if stacks.graphs:
+        raise AssertionError("tf.reset_default_graph() cannot be called inside `with graph.as_default()` or a session")
+    _global_graph = Graph()
+
+
+def graph_of(values: Iterable[Any]) -> Graph:
+    """The one graph that the values belong to, or else the default graph."""
+    found = None
+    for value in values:
+        if isinstance(value, Symbolic | Operation):
+            if found is not None and value.graph is not found.graph:
+                raise ValueError(f"{value!r} must be from the same graph as {found!r}")
+            found = value
+    return get_default_graph() if found is None else found.graph
+
+
+@contextlib.contextmanager
+def op_scope(name: str | None, default_name: str | None, *values: Any) -> Iterator[str]:
+    """Enters the graph of the values, and in it the name scope of a composite op."""
+    graph = graph_of(values)
+    with graph.as_default(), graph.name_scope(default_name if name is None else name) as scope:
+        yield scope

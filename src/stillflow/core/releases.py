@@ -1,0 +1,70 @@
+"""The TensorFlow release being imitated, and the table of what changed between releases."""
+
+import re
+from typing import NamedTuple
+
+Release = tuple[int, int]
+
+DEFAULT: Release = (1, 15)
+_LAST_PATCH: dict[Release, int] = {
+    **{(0, minor): patch for minor, patch in enumerate([0, 0, 1, 0, 0, 0, 0, 1], start=5)},
+    **{(1, minor): patch for minor, patch in enumerate([1, 0, 1, 0, 1, 1, 0, 1, 0, 0, 1, 0, 3, 2, 0, 5])},
+}
+
+_selected = DEFAULT
+
+
+def parse(text: str) -> Release:
+    """Reads a release such as `1.7`, `0.12.1` or `1.x`. A bare major number means its last release."""
+    if match := re.fullmatch(r"(\d+)(?:\.x|\.(\d+)(?:\.\d+\S*)?)?", text.strip()):
+        major, minor = match.groups()
+        if found := [r for r in _LAST_PATCH if r[0] == int(major) and (minor is None or r[1] == int(minor))]:
+            return max(found)
+    raise ValueError(f"stillflow runs TensorFlow 0.5 to 0.12 and 1.0 to 1.15, and {text!r} is none of them")
+
+
+def select(release: Release) -> None:
+    global _selected
+    _selected = release
+
+
+def version() -> str:
+    """What `tf.__version__` says."""
+    return f"{_selected[0]}.{_selected[1]}.{_LAST_PATCH[_selected]}"
+
+
+class Behaviour(NamedTuple):
+    """Something that a span of releases does. It is true while one of them is selected."""
+
+    first: Release = min(_LAST_PATCH)
+    last: Release = max(_LAST_PATCH)
+
+    def __bool__(self) -> bool:
+        return self.first <= _selected <= self.last
+
+
+# Results
+DIVISION_TRUNCATES = Behaviour(last=(0, 12))
+REVERSE_TAKES_A_MASK = Behaviour(last=(0, 12))
+DEFAULT_INITIALIZER_IS_UNIT_SCALING = Behaviour(last=(0, 12))
+REPEATED_ROWS_UPDATE_SEPARATELY = Behaviour(last=(0, 12))
+TENSOR_AVERAGES_ARE_DEBIASED = Behaviour(first=(0, 12), last=(0, 12))
+INFINITE_NORM_SPARES_FINITE_ENTRIES = Behaviour(last=(1, 7))
+VARIANCE_SCALING_IS_UNCORRECTED = Behaviour(last=(1, 7))
+WEIGHTED_CROSS_ENTROPY_TAKES_LOGITS_FIRST = Behaviour(last=(0, 12))
+LEAKY_RELU_IS_A_MAXIMUM = Behaviour(last=(1, 12))
+MNIST_BATCHES_SPAN_EPOCHS = Behaviour(first=(1, 1))
+MNIST_SEEDS_NUMPY = Behaviour(first=(1, 2))
+
+# Names
+NAMES_IGNORE_CASE = Behaviour(first=(1, 9))
+OPERATOR_ADDS_WITH_V2 = Behaviour(first=(1, 15))
+
+# Seeds, and the op counts that they follow
+ZERO_SEEDS_ARE_REPLACED = Behaviour(first=(1, 4))
+SMALL_FILLS_ARE_CONSTANTS = Behaviour(first=(1, 8))
+ALL_FILLS_ARE_CONSTANTS = Behaviour(last=(1, 5))
+VARIABLE_PRECEDES_ITS_INITIALIZER = Behaviour(last=(0, 12))
+INITIAL_VALUES_ARE_GUARDED = Behaviour(first=(1, 4))
+CROSS_ENTROPY_STOPS_LABELS = Behaviour(first=(1, 5))
+DROPOUT_FLOORS_THE_NOISE = Behaviour(last=(1, 12))

@@ -1,0 +1,140 @@
+"""The nodes and edges of a graph."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from stillflow.core import dims as dims_
+from stillflow.core.defaults import run_in_session
+from stillflow.core.dims import Dims
+from stillflow.core.dtypes import DType
+from stillflow.core.errors import OperatorNotAllowedInGraphError
+from stillflow.core.operand import Operand
+from stillflow.core.origin import Origin, blame
+from stillflow.core.registry import Attrs, OpDef
+from stillflow.core.shapes import TensorShape, as_dims
+from stillflow.core.spec import Spec
+
+if TYPE_CHECKING:
+    from stillflow.core.graph import Graph
+
+
+class Tensor(Operand):
+    """One output of an operation. It has a value only while a session runs it."""
+
+    def __init__(self, op: "Operation", value_index: int, spec: Spec) -> None:
+        self.op = op
+        self.value_index = value_index
+        self.spec = spec
+        # A variable's handle shows a `_ref` or `resource` dtype, while its spec describes the contents.
+        self._dtype = spec.dtype
+        self._consumers: list[Operation] = []
+
+    @property
+    def graph(self) -> "Graph":
+        return self.op.graph
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    @property
+    def shape(self) -> TensorShape:
+        return TensorShape(self.spec.dims)
+
+    @property
+    def name(self) -> str:
+        return f"{self.op.name}:{self.value_index}"
+
+    @property
+    def device(self) -> str:
+        return self.op.device
+
+    @property
+    def is_handle(self) -> bool:
+        """Whether ops can write to a variable through it."""
+        return self._dtype is not self.spec.dtype
+
+    def set_shape(self, shape: Any) -> None:
+        """Adds to what is known of the shape."""
+        self.spec.dims = dims_.merge(self.spec.dims, as_dims(shape))
+
+    def consumers(self) -> list["Operation"]:
+        return list(self._consumers)
+
+    def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
+        """The tensor's value, from the given session or the default one."""
+        return run_in_session(self, feed_dict, session)
+
+    def _as_tensor(self) -> "Tensor":
+        return self
+
+    def _as_graph_element(self) -> "Tensor":
+        return self
+
+    def __bool__(self) -> NoReturn:
+        raise OperatorNotAllowedInGraphError(f"tensor {self.name!r} is neither true nor false until it runs; did you mean `is not None`?")
+
+    def __copy__(self) -> "Tensor":
+        return self
+
+    def __repr__(self) -> str:
+        return f"<tf.Tensor {self.name!r} shape={self.shape} dtype={self.dtype.name}>"
+
+    def __str__(self) -> str:
+        shape = "" if self.spec.dims is None else f", shape={self.shape}"
+        device = self.device and f", device={self.device}"
+        return f'Tensor("{self.name}"{shape}, dtype={self.dtype.name}{device})'
+
+
+class Operation:
+    """A node of a graph: an op, with its inputs and attributes."""
+
+    variable: Any = None
+    """The variable whose handle this op makes."""
+
+    def __init__(
+        self, graph: "Graph", definition: OpDef, name: str, inputs: Sequence[Tensor], attrs: Attrs, specs: list[Spec]
+    ) -> None:
+        scopes = graph.scopes
+        self.graph = graph
+        self.definition = definition
+        self.type = definition.name
+        self.name = name
+        self.inputs = tuple(inputs)
+        self.attrs = attrs
+        self.outputs = [Tensor(self, index, spec) for index, spec in enumerate(specs)]
+        self.control_inputs: list[Operation] = list(scopes.control_inputs)
+        self.origin: Origin = scopes.origin or Origin.of_caller()
+        self.device = ""
+        self.index = -1
+        """Its place in the order of creation, which is also a topological order."""
+        self.uses_variables: bool = any(tensor.is_handle or tensor.op.uses_variables for tensor in inputs)
+        for tensor in inputs:
+            tensor._consumers.append(self)
+
+    def values(self) -> tuple[Tensor, ...]:
+        return tuple(self.outputs)
+
+    def all_attrs(self) -> Attrs:
+        """The attributes, with the dtype `T` that the inputs imply."""
+        parameters = self.definition.parameters_for(len(self.inputs))
+        shared = [t.spec.dtype for p, t in zip(parameters, self.inputs, strict=True) if p.kind in ("T", "ref")]
+        return {"T": shared[0], **self.attrs} if shared else self.attrs
+
+    def get_attr(self, name: str) -> Any:
+        if name not in (attrs := self.all_attrs()):
+            raise ValueError(f"operation {self.name!r} has no attribute {name!r}")
+        return attrs[name]
+
+    def run(self, feed_dict: Any = None, session: Any = None) -> None:
+        """Runs the operation in the given session or the default one."""
+        run_in_session(self, feed_dict, session)
+
+    def blame(self, reason: object, shapes: Sequence[Dims] = ()) -> str:
+        return blame(reason, self.name, self.type, shapes, self.origin)
+
+    def _as_graph_element(self) -> "Operation":
+        return self
+
+    def __repr__(self) -> str:
+        return f"<tf.Operation {self.name!r} type={self.type}>"

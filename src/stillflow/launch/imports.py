@@ -1,0 +1,50 @@
+"""The import hook that serves the `tf.*` tree as modules."""
+
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+
+from stillflow.api import namespace
+from stillflow.core import releases
+
+
+class _Finder:
+    """Finds and loads the packages of the tree under one top-level name."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+
+    def find_spec(self, fullname: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
+        root, _, inner = fullname.partition(".")
+        # Under our own name, the real packages come first.
+        if root != self.root or (path and PathFinder.find_spec(fullname, path)):
+            return None
+        if not namespace.is_package(inner := namespace.canonical(inner)):
+            raise ModuleNotFoundError(namespace.complaint(inner))
+        return ModuleSpec(fullname, self, is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """A throwaway module will do, which spares the shared one a change of its spec."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        shared = namespace.module(module.__name__.partition(".")[2])
+        shared.__spec__ = shared.__spec__ or module.__spec__
+        sys.modules[module.__name__] = shared
+
+
+def serve(root: str) -> None:
+    if not any(isinstance(finder, _Finder) and finder.root == root for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Finder(root))
+
+
+def install(release: str | None = None) -> None:
+    """Makes `import tensorflow` give stillflow, imitating a release such as "1.7". The default is 1.15."""
+    loaded = sys.modules.get("tensorflow")
+    if loaded is not None and not isinstance(loaded, namespace.Namespace):
+        raise RuntimeError("another TensorFlow is already imported; call stillflow.install() before importing it")
+    if not isinstance(release, str | None):
+        raise TypeError(f"give the release as a string, since 1.1 and 1.10 are one number; got {release!r}")
+    if release is not None:
+        releases.select(releases.parse(release))
+    serve("tensorflow")

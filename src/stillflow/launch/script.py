@@ -1,0 +1,70 @@
+"""Running a script or a module as `python` would."""
+
+import builtins
+import os
+import runpy
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib.machinery import SourceFileLoader
+from types import ModuleType, TracebackType
+
+import numpy as np
+
+from stillflow.core.errors import OpError, UnsupportedError
+from stillflow.core.origin import is_ours
+from stillflow.launch.imports import install
+
+_DELIBERATE = (
+    OpError,
+    UnsupportedError,
+    AttributeError,
+    ImportError,
+    KeyboardInterrupt,
+    KeyError,
+    OSError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+)
+"""The errors with which stillflow refuses a call. Any other is our fault, and keeps our frames for the report."""
+
+
+def run(target: str, arguments: Sequence[str], *, as_module: bool, release: str | None) -> None:
+    install(release)
+    # Programs of the time printed `[1.0]`, where NumPy 2 prints `[np.float32(1.0)]`.
+    np.set_printoptions(legacy="1.25")
+    sys.excepthook = _report
+    sys.argv = [target, *arguments]
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    if as_module:
+        _put_first_on_path(os.getcwd())
+        runpy._run_module_as_main(target)  # type: ignore[attr-defined]
+    elif os.path.isdir(target):
+        _put_first_on_path(os.path.abspath(target))
+        runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
+    else:
+        path = os.path.abspath(target)
+        _put_first_on_path(os.path.dirname(os.path.realpath(path)))
+        loader = SourceFileLoader("__main__", path)
+        vars(main).update(__file__=path, __cached__=None, __loader__=loader)
+        exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
+
+
+def _put_first_on_path(directory: str) -> None:
+    if not sys.flags.safe_path:
+        sys.path[0] = directory
+
+
+def _report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """Prints a traceback that starts in the program, and leaves out our frames."""
+    report = traceback.TracebackException(kind, error, trace)
+    first = next((i for i, frame in enumerate(report.stack) if frame.filename == __file__), -1)
+    del report.stack[: first + 1]
+    part: traceback.TracebackException | None = report
+    while part is not None and isinstance(error, _DELIBERATE):
+        part.stack[:] = [f for f in part.stack if not is_ours(f.filename) and not f.filename.startswith("<frozen")]
+        part = part.__cause__ or part.__context__
+    sys.stderr.writelines(report.format())

@@ -1,0 +1,308 @@
+"""Ops that work element by element."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from stillflow.core import dims as dims_
+from stillflow.core import dtypes
+from stillflow.core.apply import apply
+from stillflow.core.dtypes import ANY, BOOLEAN, COMPLEX, FLOAT, INEXACT, NUMBER, REAL, SIGNED, DType
+from stillflow.core.registry import Direct, Guard, OpDef, Rule
+from stillflow.core.spec import Array, ArrayModule, Spec
+from stillflow.core.tensor import Operation, Tensor
+from stillflow.ops.common import alike, cast, like_first, only_where, unbroadcast
+
+
+def conj(x: Tensor) -> Tensor:
+    result: Tensor = apply("Conj", x) if x.spec.dtype.is_complex else x
+    return result
+
+
+def unary(
+    name: str, kernel: Rule | Direct, gradient: Rule | None, types: frozenset[DType] = INEXACT, **rest: Any
+) -> None:
+    """Defines y = f(x). `gradient(g, x, y)` is written for real numbers; complex ones arrive conjugated."""
+
+    def rule(op: Operation, grad: Tensor) -> Any:
+        return gradient and gradient(grad, conj(op.inputs[0]), conj(op.outputs[0]), **op.attrs)
+
+    OpDef(name, "x: T", like_first, kernel, gradient and (rule,), types, **{"fresh": True, **rest})
+
+
+def binary(
+    name: str,
+    kernel: Rule | Direct,
+    of_x: Rule | None = None,
+    of_y: Rule | None = None,
+    types: frozenset[DType] = NUMBER,
+    result: DType | None = None,
+    **rest: Any,
+) -> None:
+    """Defines z = f(x, y), with broadcasting. The gradients take `(g, x, y, z)`."""
+
+    def shape(x: Spec, y: Spec, **_: Any) -> Spec:
+        return Spec(result or x.dtype, dims_.broadcast(x.dims, y.dims))
+
+    def rule(position: int, gradient: Rule) -> Rule:
+        def of_input(op: Operation, grad: Tensor) -> Tensor:
+            whole = gradient(grad, *map(conj, (*op.inputs, *op.outputs)), **op.attrs)
+            return unbroadcast(whole, op.inputs[position], op.inputs[1 - position])
+
+        return of_input
+
+    rules = (rule(0, of_x), rule(1, of_y)) if of_x and of_y else None
+    OpDef(name, "x: T, y: T", shape, kernel, rules, types, fresh=True, **rest)
+
+
+def _special(function: str) -> Rule:
+    def kernel(xp: ArrayModule, x: Array) -> Array:
+        if xp is np:
+            from scipy import special
+        else:
+            from jax.scipy import special
+        return getattr(special, function)(x).astype(x.dtype)
+
+    return kernel
+
+
+def _erf_slope(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    slope: Tensor = g * (2 / math.sqrt(math.pi)) * apply("Exp", -(x * x))
+    return slope
+
+
+def _zero(g: Tensor, x: Tensor, y: Tensor) -> Any:
+    return apply("ZerosLike", x)
+
+
+unary("Neg", Direct(operator.neg), lambda g, x, y: -g, SIGNED)
+unary("Abs", Direct(operator.abs), lambda g, x, y: g * apply("Sign", x), SIGNED - COMPLEX)
+unary("Sign", Direct("sign"), _zero, SIGNED)
+unary("Square", Direct("square"), lambda g, x, y: g * (x * 2), SIGNED)
+unary("Sqrt", Direct("sqrt"), lambda g, x, y: apply("SqrtGrad", y, g))
+unary("Rsqrt", lambda xp, x: 1 / xp.sqrt(x), lambda g, x, y: only_where(_nonzero(g), g * -0.5 * (y * y * y)), calls=2)
+unary("Reciprocal", Direct("reciprocal"), lambda g, x, y: only_where(_nonzero(g), -g * (y * y)))
+unary("Exp", Direct("exp"), lambda g, x, y: g * y)
+unary("Expm1", Direct("expm1"), lambda g, x, y: g * apply("Exp", x))
+unary("Log", Direct("log"), lambda g, x, y: g * apply("Reciprocal", x))
+unary("Log1p", Direct("log1p"), lambda g, x, y: g * apply("Reciprocal", 1 + x))
+unary("Sin", Direct("sin"), lambda g, x, y: g * apply("Cos", x))
+unary("Cos", Direct("cos"), lambda g, x, y: -g * apply("Sin", x))
+unary("Tan", Direct("tan"), lambda g, x, y: g * (1 + y * y))
+unary("Asin", Direct("arcsin"), lambda g, x, y: g * apply("Rsqrt", 1 - x * x))
+unary("Acos", Direct("arccos"), lambda g, x, y: -g * apply("Rsqrt", 1 - x * x))
+unary("Atan", Direct("arctan"), lambda g, x, y: g / (1 + x * x))
+unary("Sinh", Direct("sinh"), lambda g, x, y: g * apply("Cosh", x))
+unary("Cosh", Direct("cosh"), lambda g, x, y: g * apply("Sinh", x))
+unary("Asinh", Direct("arcsinh"), lambda g, x, y: g / apply("Cosh", y))
+unary("Acosh", Direct("arccosh"), lambda g, x, y: g / apply("Sinh", y))
+unary("Atanh", Direct("arctanh"), lambda g, x, y: g / (1 - x * x))
+unary("Erf", _special("erf"), _erf_slope, FLOAT, calls=10)
+unary("Erfc", _special("erfc"), lambda g, x, y: -_erf_slope(g, x, y), FLOAT, calls=10)
+unary("Lgamma", _special("gammaln"), lambda g, x, y: g * apply("Digamma", x), FLOAT, calls=10)
+unary("Floor", Direct("floor"), None, FLOAT)
+unary("Ceil", Direct("ceil"), None, FLOAT)
+unary("Rint", Direct("rint"), None, FLOAT)
+unary("Round", Direct("rint"), None, FLOAT)
+unary("Conj", Direct("conj"), lambda g, x, y: conj(g), COMPLEX)
+unary("LogicalNot", Direct(operator.invert), None, BOOLEAN)
+unary("Digamma", _special("digamma"), lambda g, x, y: g * apply("Polygamma", x * 0 + 1, x), FLOAT, calls=10)
+
+
+def _polygamma(xp: ArrayModule, order: Array, x: Array) -> Array:
+    if xp is np:
+        from scipy import special
+    else:
+        from jax.scipy import special
+    return special.polygamma(order.astype(np.int32), x).astype(x.dtype)
+
+
+binary("Polygamma", _polygamma, lambda g, a, x, z: g * 0, lambda g, a, x, z: g * apply("Polygamma", a + 1, x), FLOAT)
+
+for _name, _test in {"IsNan": "isnan", "IsInf": "isinf", "IsFinite": "isfinite"}.items():
+    OpDef(_name, "x: T", lambda x: Spec(dtypes.bool_, x.dims), Direct(_test), types=FLOAT, fresh=True)
+
+
+def _nonzero(x: Tensor) -> Tensor:
+    result: Tensor = apply("NotEqual", x, 0)
+    return result
+
+
+def truncated_quotient(xp: ArrayModule, x: Array, y: Array) -> Array:
+    return (x - xp.fmod(x, y)) // y if x.dtype.kind in "iu" else x / y
+
+
+def _floored_quotient(xp: ArrayModule, x: Array, y: Array) -> Array:
+    # For floats, NumPy's `//` rounds the exact quotient and TensorFlow the computed one.
+    return x // y if x.dtype.kind in "iu" else xp.floor(x / y)
+
+
+def _pow_of_exponent(g: Tensor, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+    usable = _nonzero(x) if x.spec.dtype.is_complex else x > 0
+    return g * z * only_where(usable, apply("Log", apply("SelectV2", usable, x, np.ones((), x.spec.dtype.numpy))))
+
+
+def _same(g: Tensor, *_: Tensor) -> Tensor:
+    return g
+
+
+_DIVISOR = Guard((1,), lambda xp, x, y: (y != 0).all() | (x.size == 0), lambda x, y: "Integer division by zero", dtypes.INTEGER)
+_EXPONENT = Guard(
+    (1,),
+    lambda xp, x, y: (y >= 0).all(),
+    lambda x, y: "an integer cannot be raised to a negative power",
+    dtypes.INTEGER,
+)
+_QUOTIENT = (lambda g, x, y, z: g / y, lambda g, x, y, z: g * (-x / y / y))
+
+binary("Add", Direct(operator.add), _same, _same, ANY - BOOLEAN)
+binary("AddV2", Direct(operator.add), _same, _same)
+binary("Sub", Direct(operator.sub), _same, lambda g, x, y, z: -g)
+binary("Mul", Direct(operator.mul), lambda g, x, y, z: g * y, lambda g, x, y, z: g * x)
+binary("RealDiv", Direct(operator.truediv), *_QUOTIENT, INEXACT)
+binary("Div", truncated_quotient, *_QUOTIENT, guard=_DIVISOR)
+binary("TruncateDiv", truncated_quotient, types=dtypes.INTEGER, guard=_DIVISOR)
+binary("FloorDiv", _floored_quotient, types=REAL, guard=_DIVISOR)
+binary("FloorMod", Direct("remainder"), _same, lambda g, x, y, z: -g * (x // y), REAL, guard=_DIVISOR)
+binary("TruncateMod", Direct("fmod"), types=REAL, guard=_DIVISOR)
+binary("Mod", Direct("fmod"), types=REAL, guard=_DIVISOR)
+binary(
+    "Pow", Direct("power"), lambda g, x, y, z: g * y * x ** (y - 1), _pow_of_exponent, SIGNED, guard=_EXPONENT, calls=6
+)
+binary(
+    "DivNoNan",
+    lambda xp, x, y: xp.where(y == 0, 0, x / y),
+    lambda g, x, y, z: apply("DivNoNan", g, y),
+    lambda g, x, y, z: g * apply("DivNoNan", -z, y),
+    INEXACT,
+    calls=3,
+)
+binary(
+    "SquaredDifference",
+    lambda xp, x, y: xp.square(x - y),
+    lambda g, x, y, z: g * 2 * (x - y),
+    lambda g, x, y, z: -(g * 2 * (x - y)),
+    SIGNED - COMPLEX,
+    calls=2,
+)
+binary(
+    "Atan2",
+    Direct("arctan2"),
+    lambda g, y, x, z: g * x / (x * x + y * y),
+    lambda g, y, x, z: -g * y / (x * x + y * y),
+    FLOAT,
+)
+# A tie or a NaN selects the first operand, and a tie gives it the whole gradient.
+binary(
+    "Maximum",
+    lambda xp, x, y: xp.where(x < y, y, x),
+    lambda g, x, y, z: only_where(x >= y, g),
+    lambda g, x, y, z: only_where(~(x >= y), g),
+    REAL,
+    calls=3,
+)
+binary(
+    "Minimum",
+    lambda xp, x, y: xp.where(y < x, y, x),
+    lambda g, x, y, z: only_where(x <= y, g),
+    lambda g, x, y, z: only_where(~(x <= y), g),
+    REAL,
+    calls=3,
+)
+# A zero gradient stays zero where the root's slope is infinite.
+binary(
+    "SqrtGrad",
+    lambda xp, y, g: xp.where(g == 0, g, g * 0.5 / y),
+    lambda gg, y, g, z: -(gg / y) * z,
+    lambda gg, y, g, z: 0.5 * (gg / y),
+    INEXACT,
+    calls=4,
+)
+
+
+def _comparison(name: str, function: Rule, types: frozenset[DType]) -> None:
+    binary(name, Direct(function), types=types, result=dtypes.bool_)
+
+
+_comparison("Less", operator.lt, REAL)
+_comparison("LessEqual", operator.le, REAL)
+_comparison("Greater", operator.gt, REAL)
+_comparison("GreaterEqual", operator.ge, REAL)
+_comparison("Equal", operator.eq, ANY)
+_comparison("NotEqual", operator.ne, ANY)
+_comparison("LogicalAnd", operator.and_, BOOLEAN)
+_comparison("LogicalOr", operator.or_, BOOLEAN)
+
+OpDef(
+    "AddN",
+    "*inputs: T",
+    alike,
+    lambda xp, first, *others: sum(others, first),
+    lambda op, grad: [grad] * len(op.inputs),
+    NUMBER,
+)
+
+
+def _cast(xp: ArrayModule, x: Array, *, DstT: DType) -> Array:
+    if x.dtype.kind == "c" and not DstT.is_complex:
+        x = x.real
+    if x.dtype.kind == "f" and DstT.is_integer and DstT is not dtypes.uint64:
+        # As on x86: NaN and whatever overflows become the lowest integer, and narrow types then wrap.
+        wide = np.iinfo(np.int64 if DstT in (dtypes.int64, dtypes.uint32) else np.int32)
+        x = xp.where(abs(x) < -float(wide.min), x.astype(wide.dtype), wide.min)
+    return x.astype(DstT.numpy)
+
+
+def _cast_shape(x: Spec, *, DstT: DType) -> Spec:
+    if dtypes.string in (x.dtype, DstT):
+        raise TypeError(f"cannot cast {x.dtype.name} to {DstT.name}")
+    keeps_sizes = x.dtype.is_integer and DstT in dtypes.INDEX
+    return Spec(DstT, x.dims, partial=x.partial if keeps_sizes else None)
+
+
+OpDef("Cast", "x: any", _cast_shape, _cast, (lambda op, grad: cast(grad, op.inputs[0].spec.dtype),), fresh=True)
+
+
+def _select_shape(condition: Spec, x: Spec, y: Spec) -> Spec:
+    dims = dims_.merge(x.dims, y.dims)
+    if condition.dims and len(condition.dims) > 1:
+        dims = dims_.merge(dims, condition.dims)
+    elif condition.dims and dims is not None:
+        dims_.check_min_rank(dims, 1, "with a vector condition, each branch")
+        dims = (dims_.merge_dim(dims[0], condition.dims[0]), *dims[1:])
+    return Spec(x.dtype, dims)
+
+
+def _select(xp: ArrayModule, condition: Array, x: Array, y: Array) -> Array:
+    """A vector condition picks whole rows."""
+    return xp.where(condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
+
+
+OpDef(
+    "Select",
+    "condition: bool, t: T, e: T",
+    _select_shape,
+    _select,
+    (
+        None,
+        lambda op, grad: apply("Select", op.inputs[0], grad, apply("ZerosLike", grad)),
+        lambda op, grad: apply("Select", op.inputs[0], apply("ZerosLike", grad), grad),
+    ),
+    fresh=True,
+    calls=2,
+)
+OpDef(
+    "SelectV2",
+    "condition: bool, t: T, e: T",
+    lambda condition, x, y: Spec(x.dtype, dims_.broadcast(condition.dims, dims_.broadcast(x.dims, y.dims))),
+    Direct("where"),
+    (
+        None,
+        lambda op, grad: unbroadcast(only_where(op.inputs[0], grad), op.inputs[1], op.outputs[0]),
+        lambda op, grad: unbroadcast(only_where(~op.inputs[0], grad), op.inputs[2], op.outputs[0]),
+    ),
+    fresh=True,
+    calls=2,
+)

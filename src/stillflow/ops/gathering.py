@@ -1,0 +1,131 @@
+"""Ops that read or write at indices held in a tensor."""
+
+from typing import Any
+
+import numpy as np
+
+from stillflow.core import dims as dims_
+from stillflow.core import dtypes
+from stillflow.core.apply import apply
+from stillflow.core.indexed_slices import IndexedSlices
+from stillflow.core.registry import OpDef
+from stillflow.core.spec import Array, ArrayModule, Spec
+from stillflow.core.tensor import Operation, Tensor
+from stillflow.ops.common import index_guard, join, rank_of, reshape_like, scatter, shape_of
+
+
+def _gather_shape(params: Spec, indices: Spec, axis: Spec) -> Spec:
+    dims_.check_min_rank(params.dims, 1, "params")
+    chosen = axis.scalar("the axis")
+    if params.dims is None or indices.dims is None:
+        return Spec(params.dtype, None)
+    if chosen is None:
+        return Spec(params.dtype, (None,) * (len(params.dims) + len(indices.dims) - 1))
+    return Spec(params.dtype, dims_.splice(params.dims, dims_.normal_axis(chosen, len(params.dims)), *indices.dims))
+
+
+def take(xp: ArrayModule, params: Array, indices: Array, axis: int = 0) -> Array:
+    """For indices that a guard has checked."""
+    if not params.shape[axis]:
+        axis %= params.ndim
+        return xp.zeros(dims_.splice(params.shape, axis, *indices.shape), params.dtype)
+    return xp.take(params, indices, axis, mode="clip")
+
+
+def _gather_gradient(op: Operation, grad: Tensor) -> Tensor | IndexedSlices:
+    params, indices, axis = op.inputs
+    shape, flat = shape_of(params), apply("Reshape", indices, [-1])
+    count = [apply("Size", indices, out_type=dtypes.int32)]
+    if axis.spec.value == 0:
+        return IndexedSlices(apply("Reshape", grad, join(count, shape[1:])), flat, shape)
+    axis = apply("Cast", axis, DstT=dtypes.int32) % rank_of(params)
+    before, after = ([apply("Prod", part, [0], keep_dims=False)] for part in (shape[:axis], shape[axis + 1 :]))
+    rows = apply("Transpose", apply("Reshape", grad, join(before, count, after)), [1, 0, 2])
+    return reshape_like(apply("Transpose", apply("UnsortedSegmentSum", rows, flat, shape[axis]), [1, 0, 2]), params)
+
+
+OpDef(
+    "GatherV2",
+    "params: T, indices: index, axis: static scalar",
+    _gather_shape,
+    take,
+    (_gather_gradient, None, None),
+    guard=index_guard(1, lambda params, indices, axis: params.shape[axis]),
+    fresh=True,
+    moves_sizes=True,
+    calls=3,
+    touches=lambda params, indices, axis, output: output.size,
+)
+
+
+def _addressed_dims(dims: dims_.Dims, indices: Spec) -> dims_.Dims:
+    """The shape of what N-dimensional indices pick from a tensor."""
+    dims_.check_min_rank(indices.dims, 1, "indices")
+    if dims is None or not indices.dims or (depth := indices.dims[-1]) is None:
+        return None
+    dims_.check_min_rank(dims, depth, f"for indices of length {depth}, the tensor")
+    return indices.dims[:-1] + dims[depth:]
+
+
+def _coordinates(indices: Array) -> tuple[Array, ...]:
+    """One index array per axis, behind one for an added axis, which keeps empty coordinates meaningful."""
+    return np.zeros(indices.shape[:-1], np.int32), *(indices[..., axis] for axis in range(indices.shape[-1]))
+
+
+def _gather_nd_gradient(op: Operation, grad: Tensor) -> Tensor | IndexedSlices:
+    params, indices = op.inputs
+    if indices.spec.rank == 2 and indices.shape[1] == 1:
+        return IndexedSlices(grad, indices[:, 0], shape_of(params))
+    dense: Tensor = apply("ScatterNd", indices, grad, shape_of(params))
+    return dense
+
+
+def _scatter_nd_shape(indices: Spec, updates: Spec, shape: Spec) -> Spec:
+    dims = shape.sizes("the shape")
+    dims_.merge(_addressed_dims(dims, indices), updates.dims)
+    return Spec(updates.dtype, dims)
+
+
+def _scatter_nd(xp: ArrayModule, indices: Array, updates: Array, shape: list[int]) -> Array:
+    return scatter(xp, xp.zeros([1, *shape], updates.dtype), _coordinates(indices), updates, "add")[0]
+
+
+OpDef(
+    "GatherNd",
+    "params: T, indices: index",
+    lambda params, indices: Spec(params.dtype, _addressed_dims(params.dims, indices)),
+    lambda xp, params, indices: params[None][_coordinates(indices)],
+    (_gather_nd_gradient, None),
+    guard=index_guard(1, lambda params, indices: np.array(params.shape[: indices.shape[-1]])),
+    calls=8,
+    touches=lambda params, indices, output: output.size,
+)
+OpDef(
+    "ScatterNd",
+    "indices: index, updates: T, shape: static index",
+    _scatter_nd_shape,
+    _scatter_nd,
+    (None, lambda op, grad: apply("GatherNd", grad, op.inputs[0]), None),
+    dtypes.NUMBER | dtypes.BOOLEAN,
+    guard=index_guard(0, lambda indices, updates, shape: np.array(shape[: indices.shape[-1]])),
+    calls=12,
+)
+
+
+def _one_hot_shape(indices: Spec, depth: Spec, on: Spec, off: Spec, *, axis: int) -> Spec:
+    if (size := depth.scalar("the depth")) is not None and size < 0:
+        raise ValueError(f"the depth cannot be negative, as {size} is")
+    for value in on, off:
+        dims_.with_rank(value.dims, 0, "each of on_value and off_value")
+    if indices.dims is None:
+        return Spec(on.dtype, None)
+    axis = dims_.normal_axis(axis, len(indices.dims) + 1)
+    return Spec(on.dtype, (*indices.dims[:axis], size, *indices.dims[axis:]))
+
+
+def _one_hot(xp: ArrayModule, indices: Array, depth: int, on: Array, off: Array, *, axis: int) -> Any:
+    hot = xp.where(indices[..., None] == xp.arange(depth), on, off)
+    return hot if axis == -1 else xp.moveaxis(hot, -1, axis)
+
+
+OpDef("OneHot", "indices: index, depth: static scalar, on_value: T, off_value: T", _one_hot_shape, _one_hot, calls=6)

@@ -1,0 +1,205 @@
+"""The optimizers' update rules. Each serves a dense op and a sparse one."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stillflow.core import dims as dims_
+from stillflow.core import dtypes
+from stillflow.core.registry import Rule
+from stillflow.core.spec import Array, ArrayModule, Spec
+from stillflow.ops.common import alike, index_guard
+from stillflow.ops.gathering import take
+from stillflow.ops.state import combine_repeats, define_update, rows_spec
+
+Update = tuple[Array, ...]
+
+
+def _update_rule(name: str, refs: int, calls: int) -> Callable[[Rule], Rule]:
+    """Defines `Apply<name>` and `SparseApply<name>` from a rule whose parameters are the op's inputs.
+
+    The first `refs` of them are the variable and its slots, `grad` is the gradient, and the rest are scalars.
+    """
+
+    def define(rule: Rule) -> Rule:
+        names = inspect.getfullargspec(rule).args[1:]
+        inputs = [f"{item}: {'ref' if position < refs else 'T'}" for position, item in enumerate(names)]
+        grad = names.index("grad")
+
+        def check_scalars(specs: tuple[Spec, ...]) -> None:
+            for item, spec in list(zip(names, specs, strict=True))[refs:]:
+                if item != "grad":
+                    dims_.with_rank(spec.dims, 0, item)
+
+        def dense_shape(*specs: Spec, **_: Any) -> list[Spec]:
+            check_scalars(specs)
+            return [alike(*specs[:refs], specs[grad]) for _ in range(refs)]
+
+        def sparse_shape(*specs: Spec, **_: Any) -> list[Spec]:
+            check_scalars(specs[: grad + 1] + specs[grad + 2 :])
+            dims_.with_rank(specs[grad + 1].dims, 1, "indices")
+            return [rows_spec(table, specs[grad + 1], specs[grad]) for table in specs[:refs]]
+
+        def sparse_kernel(xp: ArrayModule, *values: Array, _sum_repeats: bool, **attrs: Any) -> Any:
+            before, rows, indices, after = values[refs:grad], values[grad], values[grad + 1], values[grad + 2 :]
+            old = [take(xp, table, indices) for table in values[:refs]]
+            if _sum_repeats:
+                return rule(xp, *old, *before, combine_repeats(xp, indices, rows), *after, **attrs)
+            return _in_turn(xp, lambda state, row: rule(xp, *state, *before, row, *after, **attrs), old, indices, rows)
+
+        common: dict[str, Any] = {"types": dtypes.FLOAT, "fresh": True}
+        define_update(
+            (f"Apply{name}", f"ResourceApply{name}"), ",".join(inputs), dense_shape, rule, calls=calls, **common
+        )
+        define_update(
+            (f"SparseApply{name}", f"ResourceSparseApply{name}"),
+            ",".join([*inputs[: grad + 1], "indices: index", *inputs[grad + 1 :]]),
+            sparse_shape,
+            sparse_kernel,
+            guard=index_guard(grad + 1, lambda table, *_, **__: len(table)),
+            rows=grad + 1,
+            calls=calls + 30,
+            touches=lambda *specs: specs[-1].size,
+            **common,
+        )
+        return rule
+
+    return define
+
+
+def _in_turn(xp: ArrayModule, update: Rule, state: Any, indices: Array, rows: Array) -> Any:
+    """Applies the rows one after another. Every copy of a row follows each update to its index."""
+
+    def step(position: Any, state: Any) -> Any:
+        same = (indices == indices[position]).reshape((-1,) + (1,) * (rows.ndim - 1))
+        new = update([part[position] for part in state], rows[position])
+        return [xp.where(same, after, before) for after, before in zip(new, state, strict=True)]
+
+    if xp is not np and len(indices):
+        from jax import lax
+
+        return lax.fori_loop(0, len(indices), step, state)
+    for position in range(len(indices)):
+        state = step(position, state)
+    return state
+
+
+@_update_rule("GradientDescent", refs=1, calls=2)
+def _gradient_descent(xp: ArrayModule, var: Array, lr: Array, grad: Array) -> Update:
+    return (var - grad * lr,)
+
+
+@_update_rule("Momentum", refs=2, calls=5)
+def _momentum(
+    xp: ArrayModule, var: Array, accum: Array, lr: Array, grad: Array, momentum: Array, *, use_nesterov: bool
+) -> Update:
+    accum = accum * momentum + grad
+    return var - (grad * lr + accum * momentum * lr if use_nesterov else accum * lr), accum
+
+
+@_update_rule("Adam", refs=3, calls=14)
+def _adam(
+    xp: ArrayModule,
+    var: Array,
+    m: Array,
+    v: Array,
+    beta1_power: Array,
+    beta2_power: Array,
+    lr: Array,
+    beta1: Array,
+    beta2: Array,
+    epsilon: Array,
+    grad: Array,
+) -> Update:
+    """Epsilon is added before the correction for bias, unlike in the paper's algorithm."""
+    rate = lr * xp.sqrt(1 - beta2_power) / (1 - beta1_power)
+    m = m + (grad - m) * (1 - beta1)
+    v = v + (grad * grad - v) * (1 - beta2)
+    return var - m * rate / (xp.sqrt(v) + epsilon), m, v
+
+
+@_update_rule("RMSProp", refs=3, calls=12)
+def _rms_prop(
+    xp: ArrayModule,
+    var: Array,
+    ms: Array,
+    mom: Array,
+    lr: Array,
+    rho: Array,
+    momentum: Array,
+    epsilon: Array,
+    grad: Array,
+) -> Update:
+    ms = ms + (grad * grad - ms) * (1 - rho)
+    mom = mom * momentum + grad * lr / xp.sqrt(ms + epsilon)
+    return var - mom, ms, mom
+
+
+@_update_rule("CenteredRMSProp", refs=4, calls=17)
+def _centered_rms_prop(
+    xp: ArrayModule,
+    var: Array,
+    mg: Array,
+    ms: Array,
+    mom: Array,
+    lr: Array,
+    rho: Array,
+    momentum: Array,
+    epsilon: Array,
+    grad: Array,
+) -> Update:
+    mg = mg + (grad - mg) * (1 - rho)
+    var, ms, mom = _rms_prop(xp, var, ms, mom, lr, rho, momentum, epsilon - mg * mg, grad)
+    return var, mg, ms, mom
+
+
+@_update_rule("Adagrad", refs=2, calls=6)
+def _adagrad(xp: ArrayModule, var: Array, accum: Array, lr: Array, grad: Array) -> Update:
+    accum = accum + grad * grad
+    return var - grad * lr / xp.sqrt(accum), accum
+
+
+@_update_rule("Adadelta", refs=3, calls=17)
+def _adadelta(
+    xp: ArrayModule, var: Array, accum: Array, accum_update: Array, lr: Array, rho: Array, epsilon: Array, grad: Array
+) -> Update:
+    accum = accum * rho + grad * grad * (1 - rho)
+    step = xp.sqrt(accum_update + epsilon) / xp.sqrt(accum + epsilon) * grad
+    return var - step * lr, accum, accum_update * rho + step * step * (1 - rho)
+
+
+@_update_rule("FtrlV2", refs=3, calls=30)
+def _ftrl_with_shrinkage(
+    xp: ArrayModule,
+    var: Array,
+    accum: Array,
+    linear: Array,
+    grad: Array,
+    lr: Array,
+    l1: Array,
+    l2: Array,
+    l2_shrinkage: Array,
+    lr_power: Array,
+) -> Update:
+    """The weight is solved anew from the accumulators, so a zero gradient can move it."""
+    new_accum = accum + grad * grad
+    scale = new_accum**-lr_power
+    linear = linear + (grad + 2 * l2_shrinkage * var) - (scale - accum**-lr_power) / lr * var
+    return xp.where(abs(linear) > l1, (xp.sign(linear) * l1 - linear) / (scale / lr + 2 * l2), 0), new_accum, linear
+
+
+@_update_rule("Ftrl", refs=3, calls=30)
+def _ftrl(
+    xp: ArrayModule,
+    var: Array,
+    accum: Array,
+    linear: Array,
+    grad: Array,
+    lr: Array,
+    l1: Array,
+    l2: Array,
+    lr_power: Array,
+) -> Any:
+    return _ftrl_with_shrinkage(xp, var, accum, linear, grad, lr, l1, l2, 0, lr_power)

@@ -1,0 +1,59 @@
+"""TensorFlow's random streams: Philox-4x32-10, and the values that it makes of the words.
+
+A stream is three uint64 numbers: the op's two seeds, and the block that its next run starts at.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from stillflow.core.spec import Array, ArrayModule
+
+BLOCKS_PER_VALUE = 256
+"""A run reserves this many blocks for each value that it returns."""
+
+_LOW = np.uint64(0xFFFFFFFF)
+_HALF = np.uint64(32)
+_MULTIPLIERS = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
+_KEY_STEPS = np.outer(np.arange(10), [0x9E3779B9, 0xBB67AE85]).astype(np.uint64)
+
+
+def blocks(xp: ArrayModule, stream: Array, offsets: Array) -> Array:
+    """The four uint32 words of each block at these offsets from the stream's position."""
+    seed, seed2, position = stream
+    keys = (xp.stack([seed & _LOW, seed >> _HALF]) + _KEY_STEPS) & _LOW
+    counter = position + offsets
+    w0, w1, w2, w3 = counter & _LOW, counter >> _HALF, seed2 & _LOW, seed2 >> _HALF
+    for round_ in range(len(_KEY_STEPS)):
+        p, q = w0 * _MULTIPLIERS[0], w2 * _MULTIPLIERS[1]
+        w0, w1, w2, w3 = (q >> _HALF) ^ w1 ^ keys[round_, 0], q & _LOW, (p >> _HALF) ^ w3 ^ keys[round_, 1], p & _LOW
+    return xp.stack([word.astype(np.uint32) for word in (w0, w1, w2, w3)], -1)
+
+
+def words(xp: ArrayModule, stream: Array, count: int) -> Array:
+    return blocks(xp, stream, xp.arange(-(-count // 4), dtype=np.uint64)).ravel()[:count]
+
+
+def advance(stream: Array, block_count: int) -> Array:
+    return stream + np.array([0, 0, block_count], np.uint64)
+
+
+def words_per_value(dtype: Any) -> int:
+    return 2 if dtype.itemsize == 8 else 1
+
+
+def uniform(bits: Array, dtype: Any) -> Array:
+    """Floats in [0, 1) from the low bits of the words along the last axis."""
+    if dtype == np.float64:
+        bits = (bits[..., 0::2].astype(np.uint64) << _HALF) | bits[..., 1::2]
+    scale = 2 ** np.finfo(dtype).nmant
+    return (bits & (scale - 1)).astype(dtype) * (1 / scale)
+
+
+def normal(xp: ArrayModule, bits: Array, dtype: Any) -> Array:
+    """The Box-Muller transform of each pair of uniforms along the last axis."""
+    u = uniform(bits, np.promote_types(dtype, np.float32))
+    radius = xp.sqrt(-2 * xp.log(xp.maximum(u[..., 0::2], 1e-7)))
+    angle = u[..., 1::2] * (2 * math.pi)
+    return xp.stack([radius * xp.sin(angle), radius * xp.cos(angle)], -1).reshape(u.shape)

@@ -1,0 +1,135 @@
+"""Random ops, which draw the numbers that TensorFlow draws."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from stillflow.core import dims as dims_
+from stillflow.core import dtypes
+from stillflow.core.dtypes import DType
+from stillflow.core.registry import Guard, OpDef, Rule
+from stillflow.core.spec import Array, ArrayModule, Spec
+from stillflow.ops import philox
+from stillflow.ops.common import like_first
+
+_CALLS = 110
+
+
+def _sampler(name: str, signature: str, shape: Rule, draw: Rule, **rest: Any) -> None:
+    """`draw(xp, stream, *inputs, **attrs)` returns the values and how many blocks the run reserves."""
+    arity = signature.count(":")
+
+    def shape_rule(*specs: Spec, seed: int, seed2: int, **attrs: Any) -> Spec | list[Spec]:
+        values: Spec = shape(*specs[:arity], **attrs)
+        return [values, like_first(specs[arity])] if len(specs) > arity else values
+
+    def kernel(xp: ArrayModule, *inputs: Array, seed: int, seed2: int, **attrs: Any) -> tuple[Array, Array]:
+        values, reserved = draw(xp, inputs[arity], *inputs[:arity], **attrs)
+        return values, philox.advance(inputs[arity], reserved)
+
+    OpDef(name, signature, shape_rule, kernel, random=True, fresh=True, calls=_CALLS, **rest)
+
+
+def _floats_shape(shape: Spec, *, dtype: DType) -> Spec:
+    if not dtype.is_floating:
+        raise TypeError(f"the dtype must be a float type, not {dtype.name}")
+    dims_.with_rank(shape.dims, 1, "the shape")
+    return Spec(dtype, shape.sizes("the shape"))
+
+
+def _uniform(xp: ArrayModule, stream: Array, shape: list[int], *, dtype: DType) -> tuple[Array, int]:
+    count = math.prod(shape)
+    bits = philox.words(xp, stream, count * philox.words_per_value(dtype.numpy))
+    return philox.uniform(bits, dtype.numpy).reshape(shape), count * philox.BLOCKS_PER_VALUE
+
+
+def _normal(xp: ArrayModule, stream: Array, shape: list[int], *, dtype: DType) -> tuple[Array, int]:
+    count = math.prod(shape)
+    bits = philox.words(xp, stream, (count + count % 2) * philox.words_per_value(dtype.numpy))
+    values = philox.normal(xp, bits, dtype.numpy)[:count].astype(dtype.numpy)
+    return values.reshape(shape), count * philox.BLOCKS_PER_VALUE
+
+
+def _truncated_normal(xp: ArrayModule, stream: Array, shape: list[int], *, dtype: DType) -> tuple[Array, int]:
+    """Each group of values has its own run of blocks, and draws from it until enough lie within 2."""
+    count, width = math.prod(shape), 4 // philox.words_per_value(dtype.numpy)
+    groups = np.empty((-(-count // width), width), dtype.numpy)
+    filled = np.zeros(len(groups), np.intp)
+    waiting, block = np.arange(len(groups)), 0
+    while len(waiting):
+        offsets = (waiting * (64 * width) + block).astype(np.uint64)
+        draws = philox.normal(np, philox.blocks(np, stream, offsets), dtype.numpy)
+        kept = abs(draws) < 2
+        places = filled[waiting, None] + kept.cumsum(axis=1) - 1
+        rows, columns = np.nonzero(kept & (places < width))
+        groups[waiting[rows], places[rows, columns]] = draws[rows, columns]
+        filled[waiting] = places[:, -1] + 1
+        waiting, block = waiting[filled[waiting] < width], block + 1
+    return groups.ravel()[:count].reshape(shape), count * philox.BLOCKS_PER_VALUE
+
+
+_SHAPE = "shape: static index"
+_sampler("RandomUniform", _SHAPE, _floats_shape, _uniform)
+_sampler("RandomStandardNormal", _SHAPE, _floats_shape, _normal)
+_sampler("TruncatedNormal", _SHAPE, _floats_shape, _truncated_normal, compiles=False)
+
+
+def _integers_shape(shape: Spec, low: Spec, high: Spec) -> Spec:
+    for bound in low, high:
+        dims_.with_rank(bound.dims, 0, "each of minval and maxval")
+    return Spec(low.dtype, shape.sizes("the shape"))
+
+
+def _integers(xp: ArrayModule, stream: Array, shape: list[int], low: Array, high: Array) -> tuple[Array, int]:
+    count = math.prod(shape)
+    bits = philox.words(xp, stream, count * philox.words_per_value(low.dtype))
+    if low.dtype == np.int64:
+        bits = bits[0::2] | (bits[1::2].astype(np.uint64) << np.uint64(32))
+    values = low + (bits % (high - low).astype(bits.dtype)).astype(low.dtype)
+    return values.reshape(shape), count * philox.BLOCKS_PER_VALUE
+
+
+_sampler(
+    "RandomUniformInt",
+    f"{_SHAPE}, minval: T, maxval: T",
+    _integers_shape,
+    _integers,
+    types=dtypes.INDEX,
+    guard=Guard(
+        (1, 2),
+        lambda xp, shape, low, high, *_, **__: (low < high) | (0 in shape),
+        lambda shape, low, high, *_, **__: f"minval must be below maxval, but they are {low} and {high}",
+    ),
+)
+
+
+def _shuffle(xp: ArrayModule, stream: Array, x: Array) -> tuple[Array, int]:
+    if x.ndim == 0 or len(x) < 2 or not x.size:
+        return x.copy(), 0
+    order = list(range(len(x)))
+    for i, word in enumerate(philox.words(np, stream, len(x) - 1).tolist()):
+        j = i + word % (len(x) - i)
+        order[i], order[j] = order[j], order[i]
+    return x[order], -(-(len(x) - 1) // 4)
+
+
+_sampler("RandomShuffle", "value: T", like_first, _shuffle, compiles=False)
+
+
+def _multinomial_shape(logits: Spec, samples: Spec, *, output_dtype: DType) -> Spec:
+    rows, _ = dims_.with_rank(logits.dims, 2, "logits")
+    return Spec(output_dtype, (rows, *dims_.with_rank(samples.sizes("num_samples"), 1, "num_samples")))
+
+
+def _multinomial(xp: ArrayModule, stream: Array, logits: Array, samples: int, *, output_dtype: DType) -> Any:
+    rows = len(logits)
+    logits = xp.where(xp.isfinite(logits), logits, -xp.inf).astype(np.float64)
+    running = xp.exp(logits - logits.max(axis=1, keepdims=True)).cumsum(axis=1)
+    targets = philox.uniform(philox.words(xp, stream, 2 * rows * samples), np.float64).reshape(rows, samples)
+    targets = targets * running[:, -1:]
+    classes = (running[:, None, :] <= targets[:, :, None]).sum(axis=2).astype(output_dtype.numpy)
+    return classes, 2 * rows * (samples + -samples % 4) * philox.BLOCKS_PER_VALUE
+
+
+_sampler("Multinomial", "logits: T, num_samples: static scalar", _multinomial_shape, _multinomial, types=dtypes.REAL)

@@ -1,0 +1,77 @@
+"""Ops that find or rank elements."""
+
+import numpy as np
+
+from stillflow.core import dims as dims_
+from stillflow.core import dtypes
+from stillflow.core.apply import apply
+from stillflow.core.dtypes import DType
+from stillflow.core.registry import OpDef
+from stillflow.core.spec import Array, ArrayModule, Spec
+from stillflow.core.tensor import Operation, Tensor
+from stillflow.ops.common import axes_below, join, reshape_like, shape_of
+
+OpDef(
+    "Where",
+    "input: T",
+    lambda mask: Spec(dtypes.int64, (None, mask.rank)),
+    lambda xp, mask: np.argwhere(mask).astype(np.int64),
+    types=dtypes.NUMBER | dtypes.BOOLEAN,
+    compiles=False,
+    calls=6,
+)
+
+
+def _unique_shape(x: Spec, *, out_idx: DType) -> list[Spec]:
+    return [Spec(x.dtype, (None,)), Spec(out_idx, dims_.with_rank(x.dims, 1, "the input"))]
+
+
+def _unique(xp: ArrayModule, x: Array, *, out_idx: DType) -> tuple[Array, Array]:
+    """The distinct values in the order first seen, and each element's place among them."""
+    _, first, inverse = np.unique(x, return_index=True, return_inverse=True, equal_nan=False)
+    order = first.argsort()
+    return x[first[order]], order.argsort().astype(out_idx.numpy)[inverse]
+
+
+OpDef("Unique", "x: T", _unique_shape, _unique, compiles=False, fresh=True, calls=30)
+
+
+def _top_shape(x: Spec, k: Spec, *, sorted: bool) -> list[Spec]:
+    dims_.check_min_rank(x.dims, 1, "the input")
+    (count,) = dims_.with_rank(k.sizes("k"), 1, "k")
+    if x.dims and count is not None and x.dims[-1] is not None and x.dims[-1] < count:
+        raise ValueError(f"cannot take the top {count} of {x.dims[-1]}")
+    dims = None if x.dims is None else (*x.dims[:-1], count)
+    return [Spec(x.dtype, dims), Spec(dtypes.int32, dims)]
+
+
+def _top(xp: ArrayModule, x: Array, k: int, *, sorted: bool) -> tuple[Array, Array]:
+    """Largest first, which also serves `sorted=False`. Ties go to the lower index."""
+    order = xp.argsort(-x if x.dtype.kind == "f" else ~x, axis=-1, stable=True)[..., :k]
+    return xp.take_along_axis(x, order, -1), order.astype(np.int32)
+
+
+def _top_gradient(op: Operation, grad: Tensor | None, _: None) -> Tensor:
+    x, indices = op.inputs[0], op.outputs[1]
+    shape = shape_of(x)
+    rows = axes_below(apply("Prod", shape[:-1], [0], keep_dims=False))
+    starts = apply("Reshape", rows * shape[-1], join(shape[:-1], [1]))
+    return reshape_like(apply("UnsortedSegmentSum", grad, starts + indices, apply("Size", x, out_type=dtypes.int32)), x)
+
+
+OpDef("TopKV2", "input: T, k: static scalar", _top_shape, _top, (_top_gradient, None), dtypes.REAL, calls=30)
+
+
+def _in_top_shape(scores: Spec, targets: Spec, k: Spec) -> Spec:
+    rows, _ = dims_.with_rank(scores.dims, 2, "predictions")
+    return Spec(dtypes.bool_, dims_.merge((rows,), targets.dims))
+
+
+def _in_top(xp: ArrayModule, scores: Array, targets: Array, k: Array) -> Array:
+    """Ties count as hits. A target out of range, or a score that is not finite, is a miss."""
+    chosen = targets[:, None] == xp.arange(scores.shape[1])
+    better = scores > xp.where(chosen, scores, 0).sum(axis=1, keepdims=True)
+    return (better.sum(axis=1) < k) & chosen.any(axis=1) & xp.isfinite(scores).all(axis=1)
+
+
+OpDef("InTopKV2", "predictions: float32, targets: index, k: index", _in_top_shape, _in_top, fresh=True, calls=16)

@@ -1,0 +1,44 @@
+"""Estimates, in microseconds, of what running and compiling cost.
+
+They come from op counts and sizes and never from a clock, so a seeded program changes executor
+at the same step on every run, and prints the same numbers.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from stillflow.runtime.program import Step
+
+STARTING_XLA = 600_000.0
+XLA_CALL = 14.0
+
+_NUMPY_CALL = 0.55
+_XLA_STEP = 0.08
+_PER_ELEMENT = 0.0003
+_PER_FLOP = 1 / 120_000
+
+
+def _elements(step: Step) -> int:
+    specs = (*step.inputs, *step.outputs)
+    touches = step.definition.touches
+    return (
+        (touches(*step.inputs, step.outputs[0]) or 0) if touches else max((spec.size or 0 for spec in specs), default=0)
+    )
+
+
+def _arithmetic(step: Step) -> float:
+    flops = step.definition.flops
+    return flops(*step.inputs, *step.outputs) * _PER_FLOP if flops else 0.0
+
+
+def on_numpy(steps: Iterable[Step]) -> float:
+    """NumPy pays for each call, and passes over memory once a call."""
+    return sum(s.definition.calls * (_NUMPY_CALL + _elements(s) * _PER_ELEMENT) + _arithmetic(s) for s in steps)
+
+
+def on_xla(steps: Iterable[Step]) -> float:
+    """XLA fuses the calls of a kernel. The cost of calling it is not included."""
+    return sum(_XLA_STEP + _elements(s) * _PER_ELEMENT * (1 + s.definition.calls / 8) + _arithmetic(s) for s in steps)
+
+
+def compiling(steps: Sequence[Step]) -> float:
+    return 50_000 + sum(2_000 + 500 * step.definition.calls for step in steps)

@@ -1,0 +1,67 @@
+"""What the plans of one session share: its state, its lock, and the queue of steps run ahead."""
+
+import os
+import sys
+import threading
+import weakref
+from typing import Protocol
+
+from stillflow.runtime.store import Store
+
+EXECUTOR_VARIABLE = "STILLFLOW_EXECUTOR"
+
+
+class Queue(Protocol):
+    def drain(self) -> None: ...
+
+
+class Engine:
+    xla_is_safe = True
+    """False in a child that was forked after JAX had started its threads."""
+
+    def __init__(self, use_gpu: bool = True) -> None:
+        self.use_gpu = use_gpu
+        self.forced = os.environ.get(EXECUTOR_VARIABLE, "")
+        if self.forced not in ("", "numpy", "xla"):
+            raise ValueError(f"{EXECUTOR_VARIABLE} must be 'numpy' or 'xla', but is {self.forced!r}")
+        self.store = Store()
+        self.lock = threading.RLock()
+        self.queue: Queue | None = None
+        self.spent = 0.0
+        """The estimated cost of all runs on NumPy that XLA would have made cheaper."""
+        _engines.add(self)
+
+    def drain(self) -> None:
+        if self.queue is not None:
+            self.queue.drain()
+            self.queue = None
+
+
+_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
+_forking = threading.local()
+
+
+def _before_fork() -> None:
+    _forking.held = []
+    for engine in list(_engines):
+        engine.lock.acquire()
+        _forking.held.append(engine)
+        engine.drain()
+        engine.store.bring_to_host()
+
+
+def _in_parent() -> None:
+    while _forking.held:
+        _forking.held.pop().lock.release()
+
+
+def _in_child() -> None:
+    if "jax" in sys.modules:
+        Engine.xla_is_safe = False
+        for engine in _forking.held:
+            engine.store.generation += 1
+    _in_parent()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

@@ -1,0 +1,173 @@
+"""The NumPy executor: a program as one straight-line Python function.
+
+The source holds only generated names. Everything from the graph reaches it as a value.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from stillflow.core import dtypes
+from stillflow.core.evaluate import as_array, compute
+from stillflow.core.spec import Array, Spec
+from stillflow.runtime import words
+from stillflow.runtime.program import Executable, Program, Step, refusal
+
+_REMEMBERED_SHAPES = 256
+
+
+def build(program: Program) -> Executable:
+    writer = _Writer(program)
+    exec(compile(writer.source(), "<stillflow program>", "exec"), writer.constants)
+    # Popped, so that no cycle through the function's globals keeps the state alive.
+    executable: Executable = np.errstate(all="ignore")(writer.constants.pop("run"))
+    return executable
+
+
+def _detach(value: Array) -> Array:
+    return np.array(value, order="C")
+
+
+def _checking(step: Step) -> Callable[..., Any]:
+    """The kernel behind its shape rule and guard, for a step that may still refuse its inputs."""
+    definition, attrs = step.definition, step.attrs
+    accepted: set[tuple[Any, ...]] = set()
+    shapes_suffice = not step.open_inputs()
+
+    def run(*arrays: Array) -> Any:
+        shapes = tuple([array.shape for array in arrays])
+        try:
+            if shapes not in accepted:
+                definition.shape(*map(Spec.of, arrays), **attrs)
+                if shapes_suffice and len(accepted) < _REMEMBERED_SHAPES:
+                    accepted.add(shapes)
+            return compute(definition, arrays, attrs)
+        except ValueError as error:
+            raise refusal(step.op, error, shapes) from None
+
+    return run
+
+
+class _Writer:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.constants: dict[str, Any] = {"asarray": np.asarray, "as_array": as_array, "detach": _detach}
+        self.names: dict[Spec, str] = {}
+        self.lines: list[str] = []
+        self.unclaimed: set[Spec] = set()
+        """Values that share memory with nothing, and that nothing has been handed yet."""
+        self.result_numbers: dict[Spec, list[int]] = {}
+        for number, spec in enumerate(program.results):
+            self.result_numbers.setdefault(spec, []).append(number)
+
+    def source(self) -> str:
+        program = self.program
+        parameters = [f"feed{number}" for number in range(len(program.feeds))]
+        for spec, name in zip(program.feeds, parameters, strict=True):
+            self._define(spec, name)
+        for slot, spec in program.reads.items():
+            if slot.offset is None:
+                self.lines.append(f"{self._local(spec)} = asarray({self._bind(slot)}.value)")
+            self._define(spec, self.names.get(spec) or self._bind(slot.value))
+        for spec in self.result_numbers:
+            if spec.value is not None and spec not in self.names:
+                self._define(spec, self._bind(spec.value))
+        patches = program.patches()
+        steps = [step for step in program.steps if step not in patches]
+        last_use = {spec: step for step in steps for spec in (*step.outputs, *step.inputs)}
+        kept = {*program.writes.values(), *(spec for step in patches for spec in step.inputs)}
+        for step in steps:
+            self._call(step)
+            self._free(spec for spec in {*step.inputs, *step.outputs} if last_use[spec] is step and spec not in kept)
+        self._commit({slot: step for step, slot in patches.items()})
+        self.lines.append(f"return [{', '.join(f'result{number}' for number in range(len(program.results)))}]")
+        return f"def run({', '.join(parameters)}):\n" + "".join(f"    {line}\n" for line in self.lines)
+
+    def _bind(self, value: Any) -> str:
+        name = f"c{len(self.constants)}"
+        self.constants[name] = value
+        return name
+
+    def _local(self, spec: Spec) -> str:
+        self.names[spec] = f"v{len(self.names)}"
+        return self.names[spec]
+
+    def _name(self, spec: Spec) -> str:
+        return self.names.get(spec) or self._bind(spec.value)
+
+    def _define(self, spec: Spec, name: str) -> None:
+        """Results are detached at once, before a later write can reach memory that they share."""
+        self.names[spec] = name
+        for number in self.result_numbers.get(spec, ()):
+            self.lines.append(f"result{number} = {self._claim(spec)}")
+
+    def _claim(self, spec: Spec) -> str:
+        if spec in self.unclaimed:
+            self.unclaimed.remove(spec)
+            return self.names[spec]
+        return f"detach({self._name(spec)})"
+
+    def _call(self, step: Step) -> None:
+        definition = step.definition
+        if step.guard or not step.settled:
+            function, arguments = _checking(step), [self._name(spec) for spec in step.inputs]
+        else:
+            function, arguments = definition.bind(np, step.attrs), self._arguments(step)
+        if isinstance(function, functools.partial):
+            # Spelling the call out is faster than going through the partial.
+            keywords = [f"{key}={self._bind(value)}" for key, value in function.keywords.items()]
+            function, arguments = function.func, [self._bind(np), *arguments, *keywords]
+        targets = [self._local(spec) for spec in step.outputs]
+        left = f"[{', '.join(targets)}]" if step.unpacks else targets[0]
+        self.lines.append(f"{left} = {self._bind(function)}({', '.join(arguments)})")
+        for spec, name in zip(step.outputs, targets, strict=True):
+            if spec.dtype is dtypes.string:
+                self.lines.append(f"{name} = as_array({name})")
+            if definition.fresh:
+                self.unclaimed.add(spec)
+            self._define(spec, name)
+
+    def _arguments(self, step: Step) -> list[str]:
+        # Arithmetic among NumPy scalars is many times faster than among arrays of rank 0.
+        scalars = all(spec.dims == () and spec.dtype is not dtypes.string for spec in step.inputs)
+        arguments = []
+        for parameter, spec in zip(step.definition.parameters_for(len(step.inputs)), step.inputs, strict=True):
+            if parameter.static:
+                arguments.append(self._bind(parameter.argument(spec.value)))
+            else:
+                arguments.append(self._bind(spec.value[()]) if scalars and spec.value is not None else self._name(spec))
+        return arguments
+
+    def _free(self, specs: Iterable[Spec]) -> None:
+        names = [self.names[spec] for spec in specs if spec in self.names and not words.is_small(spec)]
+        if locals_ := sorted(name for name in names if name not in self.constants):
+            self.lines.append(f"del {', '.join(locals_)}")
+
+    def _commit(self, patches: dict[Any, Step]) -> None:
+        """Prepares every write, then stores them with no call in between, which is where Ctrl-C could land."""
+        stores = []
+        for slot, spec in self.program.writes.items():
+            if slot in patches:
+                table = self._prepare(f"{self._bind(slot)}.writable()")
+                indices, rows = map(self._stable, patches[slot].inputs[1:])
+                stores.append(f"{table}[{indices}] = {rows}")
+            elif slot.offset is None:
+                stores.append(f"{self._bind(slot)}.value = {self._prepare(self._claim(spec))}")
+            else:
+                stores.append(f"{self._bind(slot.value)}[...] = {self._stable(spec)}")
+            if not slot.ready:
+                stores.append(f"{self._bind(slot)}.ready = True")
+        self.lines += stores
+
+    def _stable(self, spec: Spec) -> str:
+        """A name for the value that no store can change."""
+        if spec in self.unclaimed or spec.value is not None:
+            return self._name(spec)
+        return self._prepare(f"detach({self._name(spec)})")
+
+    def _prepare(self, expression: str) -> str:
+        name = f"new{len(self.lines)}"
+        self.lines.append(f"{name} = {expression}")
+        return name

@@ -1,0 +1,154 @@
+"""Cutting a program into the stretches that XLA compiles and the steps that stay on the host."""
+
+import itertools
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+from stillflow.core import dtypes
+from stillflow.core.registry import OpDef
+from stillflow.core.spec import Spec
+from stillflow.runtime import costs
+from stillflow.runtime.program import Executable, Program, Step
+
+_QUEUED_MICROSECONDS = 2000.0
+"""A queue holds so little work that a program's own timing stays true."""
+_QUEUED_STEPS = 256
+_QUEUED_BYTES = 1 << 20
+_CHECKING_MICROSECONDS = 20.0
+
+_CALL = OpDef("_Call", "*inputs: any", list, lambda xp, *inputs, function: function(*inputs), effect=True, fresh=True)
+
+
+def call_step(function: Callable[..., Any], inputs: Any, outputs: Any, blamed: Step) -> Step:
+    return Step(_CALL, list(inputs), {"function": function}, list(outputs), True, blamed.op)
+
+
+@dataclass(frozen=True)
+class Partition:
+    """A program whose `parts` are host steps and segments. A segment is a program that XLA can compile whole."""
+
+    program: Program
+    parts: list[Step | Program]
+    capacity: int = 0
+    """How many runs the last segment may queue. Zero means that it runs at once."""
+
+    @property
+    def segments(self) -> list[Program]:
+        return [part for part in self.parts if isinstance(part, Program)]
+
+    def assemble(self, executables: list[Executable]) -> Program:
+        """The host program that calls the compiled segments."""
+        compiled = iter(executables)
+        steps = [
+            part if isinstance(part, Step) else call_step(next(compiled), part.feeds, part.results, part.steps[0])
+            for part in self.parts
+        ]
+        committed = any(segment.writes for segment in self.segments)
+        return replace(self.program, steps=steps, writes={} if committed else self.program.writes).pruned()
+
+
+def split(program: Program, always: bool = False) -> Partition:
+    """Unless `always`, a stretch that is cheaper than a call to XLA stays on the host."""
+    if queued := _with_queue(program):
+        return queued
+    stages = _stages(program, ())
+    last = _last_segment(stages, always)
+    if last is not None and not _can_commit(program, stages, last):
+        # Without the donated table, XLA would copy all of it to change some rows.
+        stages, last = _stages(program, program.patches()), None
+    return Partition(program, _parts(program, stages, last, always))
+
+
+def _is_numeric(spec: Spec) -> bool:
+    return spec.dtype is not dtypes.string and spec.size is not None
+
+
+def _compiles(step: Step) -> bool:
+    return step.definition.compiles and step.settled and all(map(_is_numeric, (*step.inputs, *step.outputs)))
+
+
+def _stages(program: Program, on_host: Collection[Step]) -> list[list[Step]]:
+    """Even stages run on the host and odd ones on XLA. Each step goes in the first that has its inputs."""
+    stages: list[list[Step]] = [[]]
+    available: dict[Spec, int] = {}
+    last_effect = 0
+    for step in program.steps:
+        stage = max((available.get(spec, 0) for spec in step.inputs), default=0)
+        if step.definition.effect:
+            stage = max(stage, last_effect)
+        stage += stage % 2 != (_compiles(step) and step not in on_host)
+        if step.definition.effect:
+            last_effect = stage
+        if stage == len(stages):
+            stages.append([])
+        stages[stage].append(step)
+        available.update(dict.fromkeys(step.outputs, stage))
+    return stages
+
+
+def _is_segment(number: int, steps: list[Step], always: bool) -> bool:
+    return number % 2 == 1 and (always or costs.on_numpy(steps) > costs.XLA_CALL + costs.on_xla(steps))
+
+
+def _last_segment(stages: list[list[Step]], always: bool) -> int | None:
+    return max((number for number, steps in enumerate(stages) if _is_segment(number, steps, always)), default=None)
+
+
+def _can_commit(program: Program, stages: list[list[Step]], last: int) -> bool:
+    """Whether the segment may store the writes: nothing after it can fail, or wants the old state."""
+    before = [step for steps in stages[:last] for step in steps]
+    after = [step for steps in stages[last + 1 :] for step in steps]
+    written = set(program.writes.values())
+    old = {*program.reads.values(), *(spec for step in before if not step.definition.fresh for spec in step.outputs)}
+    return all(_is_numeric(slot.spec) and _is_numeric(spec) for slot, spec in program.writes.items()) and all(
+        not step.may_fail and old.isdisjoint(step.inputs) and written.isdisjoint(step.outputs) for step in after
+    )
+
+
+def _parts(program: Program, stages: list[list[Step]], committer: int | None, always: bool) -> list[Step | Program]:
+    slots = {spec: slot for slot, spec in program.reads.items()}
+    fed = {spec: position for position, spec in enumerate(program.feeds)}
+    wanted = dict.fromkeys([*program.results, *(program.writes.values() if committer is None else ())])
+    parts: list[list[Step] | list[Program]] = []
+    for number, steps in reversed(list(enumerate(stages))):
+        used = [spec for step in steps for spec in step.inputs]
+        if _is_segment(number, steps, always):
+            writes = program.writes if number == committer else {}
+            made = {spec for step in steps for spec in step.outputs}
+            used = [
+                spec for spec in dict.fromkeys([*used, *writes.values()]) if spec not in made and spec.value is None
+            ]
+            reads = {slots[spec]: spec for spec in used if spec in slots}
+            feeds = sorted((spec for spec in used if spec not in slots), key=lambda spec: fed.get(spec, len(fed)))
+            parts.append([Program(feeds, reads, steps, [spec for spec in wanted if spec in made], writes)])
+        else:
+            parts.append(steps)
+        wanted.update(dict.fromkeys(used))
+    return list(itertools.chain.from_iterable(reversed(parts)))
+
+
+def _with_queue(program: Program) -> Partition | None:
+    """Run-ahead needs a step that returns nothing, and that cannot fail once the host has checked its feeds."""
+    if program.results or not program.writes:
+        return None
+    guarded = [step for step in program.steps if step.guard and _compiles(step)]
+    operands = {step: [step.inputs[i] for i in step.guard.operands] for step in guarded if step.guard}
+    on_host, _ = program.ancestors(list(itertools.chain.from_iterable(operands.values())))
+    stages = _stages(program, set(on_host))
+    state = set(program.reads.values())
+    if len(stages) != 2 or not _can_commit(program, stages, 1) or costs.on_numpy(on_host) > _CHECKING_MICROSECONDS:
+        return None
+    if any(step.definition.effect or not state.isdisjoint(step.inputs) for step in stages[0]):
+        return None
+    if any(spec in state for specs in operands.values() for spec in specs):
+        return None
+    checks = [call_step(step.checker(), operands[step], [], step) for step in stages[1] if step.guard]
+    parts = _parts(program, [stages[0] + checks, [replace(step, guard=None) for step in stages[1]]], 1, always=True)
+    segment = parts[-1]
+    assert isinstance(segment, Program)
+    feed_bytes = sum((spec.size or 0) * spec.dtype.size for spec in segment.feeds)
+    capacity = min(
+        _QUEUED_STEPS, _QUEUED_MICROSECONDS / costs.on_xla(segment.steps), _QUEUED_BYTES / max(feed_bytes, 1)
+    )
+    return Partition(program, parts, int(capacity)) if capacity >= 4 else None

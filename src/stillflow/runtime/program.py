@@ -1,0 +1,112 @@
+"""A program: a plan as a pure function from feeds and state to results and new state.
+
+Its values are specs, told apart by identity. One with a known `value` is a constant.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from stillflow.core import dims as dims_
+from stillflow.core.errors import InvalidArgumentError
+from stillflow.core.evaluate import kernel_arguments
+from stillflow.core.registry import Attrs, Guard, OpDef
+from stillflow.core.spec import Array, Spec
+from stillflow.core.tensor import Operation
+from stillflow.runtime.store import Slot
+
+Executable: TypeAlias = Callable[..., Sequence[Array]]
+"""Takes a program's feeds, stores its writes, all or none, and returns results that share no memory."""
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    definition: OpDef
+    inputs: Sequence[Spec]
+    attrs: Attrs
+    outputs: list[Spec]
+    unpacks: bool
+    """The kernel returns a sequence."""
+    op: Operation
+    """What an error blames."""
+    guard: Guard | None = None
+
+    def open_inputs(self) -> list[Spec]:
+        """The static inputs whose values come only at run time."""
+        parameters = self.definition.parameters_for(len(self.inputs))
+        return [spec for p, spec in zip(parameters, self.inputs, strict=True) if p.static and spec.value is None]
+
+    @property
+    def settled(self) -> bool:
+        """Whether the shape rule has seen all that it could object to."""
+        return all(dims_.is_known(spec.dims) for spec in (*self.inputs, *self.outputs)) and not self.open_inputs()
+
+    @property
+    def may_fail(self) -> bool:
+        return self.guard is not None or self.definition.effect or not self.settled
+
+    def checker(self) -> Callable[..., tuple[()]]:
+        """A settled step's guard as a function of its operands alone, which can run ahead of the step."""
+        guard, attrs = self.guard, self.attrs
+        assert guard is not None
+        # A guard reads only the shapes of the other inputs.
+        stand_ins = [np.broadcast_to(0, spec.dims or ()) if spec.value is None else spec.value for spec in self.inputs]
+        template = kernel_arguments(self.definition, stand_ins)
+
+        def check(*operands: Array) -> tuple[()]:
+            arguments = list(template)
+            for position, operand in zip(guard.operands, operands, strict=True):
+                arguments[position] = operand
+            if not guard.holds(np, *arguments, **attrs):
+                raise refusal(self.op, guard.explain(*arguments, **attrs), [spec.dims for spec in self.inputs])
+            return ()
+
+        return check
+
+
+def refusal(op: Operation, reason: object, shapes: Sequence[dims_.Dims] = ()) -> InvalidArgumentError:
+    return InvalidArgumentError(None, op, op.blame(reason, shapes))
+
+
+@dataclass(frozen=True)
+class Program:
+    feeds: Sequence[Spec]
+    reads: dict[Slot, Spec]
+    steps: Sequence[Step]
+    results: Sequence[Spec]
+    writes: dict[Slot, Spec]
+
+    def pruned(self) -> "Program":
+        """Without the steps and reads that nothing depends on."""
+        live = {*self.results, *self.writes.values()}
+        steps = []
+        for step in reversed(self.steps):
+            if not live.isdisjoint(step.outputs) or step.may_fail:
+                steps.append(step)
+                live.update(step.inputs)
+        return replace(self, steps=steps[::-1], reads={slot: spec for slot, spec in self.reads.items() if spec in live})
+
+    def patches(self) -> dict[Step, Slot]:
+        """The row updates that can go straight into a variable, because nothing else wants the new table."""
+        puts = {step.outputs[0]: step for step in self.steps if step.definition.name == "_PutRows"}
+        if not puts:
+            return {}
+        uses = Counter([*self.results, *self.writes.values(), *(spec for step in self.steps for spec in step.inputs)])
+        return {
+            puts[new]: slot
+            for slot, new in self.writes.items()
+            if new in puts and uses[new] == 1 and puts[new].inputs[0] is self.reads.get(slot)
+        }
+
+    def ancestors(self, values: Sequence[Spec]) -> tuple[list[Step], set[Spec]]:
+        """The steps that compute these values, and every value involved."""
+        involved = set(values)
+        steps = []
+        for step in reversed(self.steps):
+            if not involved.isdisjoint(step.outputs):
+                steps.append(step)
+                involved.update(step.inputs)
+        return steps[::-1], involved

@@ -1,0 +1,51 @@
+"""Many small arrays in one buffer of 32-bit words, which crosses to XLA and back as a single argument."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from stillflow.core import dtypes
+from stillflow.core.spec import Array, Spec
+
+SMALL_BYTES = 32 * 1024
+"""Up to here, copying an array costs less than passing it separately."""
+
+_ALIGNMENT = 64
+
+
+def buffer(*shape: int) -> Array:
+    """Zeroed words, aligned so that XLA can use the memory as it is."""
+    size = math.prod(shape)
+    spare = np.zeros(size + _ALIGNMENT // 4, np.uint32)
+    start = -spare.ctypes.data % _ALIGNMENT // 4
+    return spare[start : start + size].reshape(shape)
+
+
+def aligned_down(offset: int) -> int:
+    return offset - offset % (_ALIGNMENT // 4)
+
+
+def count(spec: Spec) -> int:
+    """The words that a value takes: an even number, which keeps 64-bit values aligned."""
+    return -(-(spec.size or 0) * spec.dtype.size // 8) * 2
+
+
+def is_small(spec: Spec) -> bool:
+    return spec.dtype is not dtypes.string and spec.size is not None and spec.size * spec.dtype.size <= SMALL_BYTES
+
+
+def offsets(specs: Iterable[Spec], start: int = 0) -> tuple[list[int], int]:
+    """Where each value begins when they follow one another, and where the last ends."""
+    starts = []
+    for spec in specs:
+        starts.append(start)
+        start += count(spec)
+    return starts, start
+
+
+def view(words: Array, offset: int, spec: Spec) -> Any:
+    """The value at an offset along the last axis, of NumPy or JAX words. Leading axes are kept."""
+    elements = words[..., offset : offset + count(spec)].view(spec.dtype.numpy)
+    return elements[..., : spec.size].reshape(words.shape[:-1] + spec.dims)

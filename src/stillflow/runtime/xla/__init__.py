@@ -1,0 +1,1 @@
+"""The XLA executor. Importing any module here imports JAX."""

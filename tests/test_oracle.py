@@ -1,0 +1,87 @@
+"""Replays the table of cases against what real TensorFlow did."""
+
+import json
+
+import numpy as np
+import pytest
+
+import stillflow as tf
+from stillflow.core import releases
+from stillflow.runtime import dispatch
+from tests.oracle import harness
+
+TOLERANCE = {"float16": 1e-2, "float32": 2e-5, "complex64": 2e-5, "float64": 1e-9, "complex128": 1e-9}
+
+
+def recorded():
+    for path in sorted((harness.HERE / "records").glob("*.jsonl")):
+        records = dict(map(json.loads, path.read_text().splitlines()))
+        for case in harness.cases(path.stem):
+            yield pytest.param(path.stem, case, records.get(harness.key(case)), id=f"{path.stem} {harness.key(case)[:90]}")
+
+
+def assert_same(ours, theirs):
+    if isinstance(theirs, dict) and "elements" in theirs:
+        assert isinstance(ours, dict)
+        assert {**ours, "elements": None} == {**theirs, "elements": None}
+        if tolerance := TOLERANCE.get(theirs.get("array") or theirs["scalar"]):
+            scale = max((abs(x) for x in theirs["elements"] if np.isfinite(x)), default=0)
+            np.testing.assert_allclose(ours["elements"], theirs["elements"], tolerance, tolerance * min(scale + 0.01, 10))
+        else:
+            assert ours["elements"] == theirs["elements"]
+    elif isinstance(theirs, dict):
+        assert ours.keys() == theirs.keys()
+        assert_same([ours[name] for name in theirs], list(theirs.values()))
+    elif isinstance(theirs, list):
+        assert isinstance(ours, list)
+        assert len(ours) == len(theirs)
+        for mine, expected in zip(ours, theirs, strict=True):
+            assert_same(mine, expected)
+    else:
+        assert ours == (pytest.approx(theirs, rel=1e-5, nan_ok=True) if isinstance(theirs, float) else theirs)
+
+
+def assert_same_gradients(ours, theirs):
+    """Of second derivatives, one that is zero everywhere may be missing, and one that is missing may be zero."""
+    assert_same(ours[:1], theirs[:1])
+    for order, expected_order in zip(ours[1:], theirs[1:], strict=True):
+        for mine, expected in zip(order, expected_order, strict=True):
+            if mine and expected:
+                assert_same(mine, expected)
+            elif present := mine or expected:
+                np.testing.assert_allclose(present["elements"], 0, atol=1e-5)
+
+
+def assert_knows_as_much(ours, theirs):
+    for mine, expected in zip(ours, theirs, strict=True):
+        if expected is not None:
+            assert mine is not None
+            assert [size if known is not None else None for size, known in zip(mine, expected, strict=True)] == expected
+
+
+@pytest.mark.parametrize("mode", ["numpy", "any shape", "xla"])
+@pytest.mark.parametrize(("release", "case", "expected"), list(recorded()))
+def test_case(release, case, expected, mode, monkeypatch):
+    assert expected is not None, "the case has not been recorded; see CONTRIBUTING.md"
+    monkeypatch.setattr(releases, "_selected", releases.parse(release))
+    monkeypatch.setenv("STILLFLOW_EXECUTOR", "xla" if mode == "xla" else "numpy")
+    if mode == "any shape":
+        monkeypatch.setattr(dispatch, "_EAGER_VARIANTS", 0)
+    loose = mode != "numpy" and ("error" in expected or "error" not in expected["loose"])
+    static = expected["loose"] if loose else expected
+    seen = harness.observe(tf, case, loose, orders=len(expected.get("gradients", ())))
+
+    assert seen.get("error") == static.get("error"), seen.get("message")
+    if "error" in expected:
+        return
+    assert_same(seen["values"], expected["values"])
+    if "dtypes" not in expected:
+        return
+    assert seen["dtypes"] == expected["dtypes"]
+    assert_knows_as_much(seen["shapes"], static["shapes"])
+    assert_same_gradients(seen["gradients"], expected["gradients"])
+    if not loose or "other count" not in case:
+        assert_same(seen.get("again"), expected.get("again"))
+    if not loose:
+        assert "other count" in case or seen["ops"] == expected["ops"]
+        assert "other name" in case or seen["names"] == expected["names"]
