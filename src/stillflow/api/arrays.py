@@ -94,10 +94,10 @@ def transpose(a: TensorLike, perm: TensorLike = None, name: str | None = "transp
         a = convert(a, name="x")
         if conjugate and a.spec.dtype.is_complex:
             a = apply("Conj", a)
-        if perm is None and a.spec.rank is None:
+        if perm is None and not a.spec.rank:
             count = apply("Rank", a)
             perm = (count - 1) - common.axes_below(count)
-        return apply("Transpose", a, list(range(a.spec.rank))[::-1] if perm is None else perm, name=scope)
+        return apply("Transpose", a, list(range(a.spec.rank or 0))[::-1] if perm is None else perm, name=scope)
 
 
 @export("broadcast_to")

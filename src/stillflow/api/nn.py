@@ -38,7 +38,7 @@ def leaky_relu(features: TensorLike, alpha: TensorLike = 0.2, name: str | None =
         x = math.cast(x, dtypes.float32) if x.dtype.is_integer else x
         if isinstance(alpha, numbers.Real) and not releases.LEAKY_RELU_IS_A_MAXIMUM:
             return apply("LeakyRelu", x, alpha=float(alpha), name=scope)
-        return math.maximum(convert(alpha, x.dtype, "alpha") * x, x)
+        return math.maximum(convert(alpha, x.dtype, "alpha") * x, x, scope)
 
 
 @export("nn.crelu")

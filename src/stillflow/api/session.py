@@ -105,7 +105,10 @@ class Session:
             results = call.dispatcher.run(feeds)
             if call.echoes:
                 values = list(feed_dict.values())
-                results = [*results, *(np.array(values[i] if call.dtypes is None else feeds[i], feeds[i].dtype) for i in call.echoes)]
+                results = [
+                    *results,
+                    *(np.array(values[i] if call.dtypes is None else feeds[i], feeds[i].dtype) for i in call.echoes),
+                ]
             return call.build(results)
         except (OpError, TypeError, ValueError) as error:
             # The message says where the op was built, and our own frames would only bury that.

@@ -58,7 +58,9 @@ class Variable(Operand):
                 early = int(bool(releases.VARIABLE_PRECEDES_ITS_INITIALIZER))
                 graph.count_ops(early)
                 with graph.name_scope("Initializer"):
-                    value = convert(initial_value() if callable(initial_value) else initial_value, dtype, "initial_value")
+                    value = convert(
+                        initial_value() if callable(initial_value) else initial_value, dtype, "initial_value"
+                    )
                 graph.count_ops(-early)
             else:
                 value = convert(initial_value, dtype, "initial_value")

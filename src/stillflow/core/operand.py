@@ -64,7 +64,9 @@ class Operand(Symbolic):
     def __iter__(self) -> Iterator["Tensor"]:
         # Without this, Python would index from zero up for ever.
         if not self.shape.rank or (length := self.shape[0].value) is None:
-            raise OperatorNotAllowedInGraphError(f"cannot iterate over a tensor of shape {self.shape}: its length must be known")
+            raise OperatorNotAllowedInGraphError(
+                f"cannot iterate over a tensor of shape {self.shape}: its length must be known"
+            )
         return (self[i] for i in range(length))
 
     __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs"), _unary("invert")

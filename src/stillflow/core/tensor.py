@@ -72,7 +72,9 @@ class Tensor(Operand):
         return self
 
     def __bool__(self) -> NoReturn:
-        raise OperatorNotAllowedInGraphError(f"tensor {self.name!r} is neither true nor false until it runs; did you mean `is not None`?")
+        raise OperatorNotAllowedInGraphError(
+            f"tensor {self.name!r} is neither true nor false until it runs; did you mean `is not None`?"
+        )
 
     def __copy__(self) -> "Tensor":
         return self

@@ -9,7 +9,18 @@ from stillflow.core.dtypes import FLOAT, INEXACT, REAL
 from stillflow.core.registry import Direct, OpDef
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.core.tensor import Operation, Tensor
-from stillflow.ops.common import axes_below, index_guard, join, like_first, only_where, pass_through, rank_of, total
+from stillflow.ops.common import (
+    ONE,
+    ZERO,
+    axes_below,
+    index_guard,
+    join,
+    like_first,
+    only_where,
+    pass_through,
+    rank_of,
+    total,
+)
 from stillflow.ops.elementwise import binary, unary
 
 _SELU_SCALE = 1.0507009873554805
@@ -24,9 +35,14 @@ def _either(condition: Tensor, x: Tensor, y: Tensor) -> Any:
     return apply("SelectV2", condition, x, y)
 
 
-unary("Sigmoid", lambda xp, x: xp.reciprocal(xp.exp(-x) + 1), lambda g, x, y: apply("SigmoidGrad", y, g), calls=5)
+unary(
+    "Sigmoid",
+    lambda xp, x: xp.reciprocal(xp.exp(-x) + ONE[x.dtype]),
+    lambda g, x, y: apply("SigmoidGrad", y, g),
+    calls=5,
+)
 unary("Tanh", Direct("tanh"), lambda g, x, y: apply("TanhGrad", y, g), calls=2)
-unary("Relu", lambda xp, x: xp.maximum(x, 0), lambda g, x, y: apply("ReluGrad", g, y), REAL, calls=2)
+unary("Relu", lambda xp, x: xp.maximum(x, ZERO[x.dtype]), lambda g, x, y: apply("ReluGrad", g, y), REAL, calls=2)
 unary("Relu6", lambda xp, x: xp.clip(x, 0, 6), lambda g, x, y: only_where((y > 0) & (y < 6), g), REAL, calls=4)
 unary("Elu", _elu, lambda g, x, y: _either(y < 0, g * (y + 1), g), FLOAT, calls=6)
 unary("Softplus", lambda xp, x: xp.logaddexp(x, 0), lambda g, x, y: g * apply("Sigmoid", x), FLOAT, calls=12)
@@ -48,7 +64,7 @@ unary(
 
 binary(
     "SigmoidGrad",
-    lambda xp, y, g: g * y * (1 - y),
+    lambda xp, y, g: g * y * (ONE[y.dtype] - y),
     lambda gg, y, g, z: gg * g * (1 - 2 * y),
     lambda gg, y, g, z: apply("SigmoidGrad", y, gg),
     INEXACT,
@@ -56,7 +72,7 @@ binary(
 )
 binary(
     "TanhGrad",
-    lambda xp, y, g: g * (1 - y * y),
+    lambda xp, y, g: g * (ONE[y.dtype] - y * y),
     lambda gg, y, g, z: gg * -2 * g * y,
     lambda gg, y, g, z: apply("TanhGrad", y, gg),
     INEXACT,
@@ -64,7 +80,7 @@ binary(
 )
 binary(
     "ReluGrad",
-    lambda xp, g, y: g * (y > 0),
+    lambda xp, g, y: g * (y > ZERO[y.dtype]).astype(g.dtype),
     lambda gg, g, y, z: apply("ReluGrad", gg, y),
     lambda gg, g, y, z: apply("ZerosLike", y),
     REAL,

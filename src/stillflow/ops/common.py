@@ -30,6 +30,9 @@ def alike(*specs: Spec, **_: Any) -> Spec:
 
 # Kernels
 
+ZERO, ONE = ({dtype.numpy: np.array(number, dtype.numpy) for dtype in dtypes.NUMBER} for number in (0, 1))
+"""By NumPy dtype. On a small array, converting a Python number would take as long as the arithmetic."""
+
 _UFUNCS = {"add": np.add, "multiply": np.multiply, "min": np.minimum, "max": np.maximum}
 
 

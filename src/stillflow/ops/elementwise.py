@@ -148,7 +148,9 @@ def _same(g: Tensor, *_: Tensor) -> Tensor:
     return g
 
 
-_DIVISOR = Guard((1,), lambda xp, x, y: (y != 0).all() | (x.size == 0), lambda x, y: "Integer division by zero", dtypes.INTEGER)
+_DIVISOR = Guard(
+    (1,), lambda xp, x, y: (y != 0).all() | (x.size == 0), lambda x, y: "Integer division by zero", dtypes.INTEGER
+)
 _EXPONENT = Guard(
     (1,),
     lambda xp, x, y: (y >= 0).all(),

@@ -54,7 +54,10 @@ def rows_spec(table: Spec, indices: Spec, rows: Spec) -> Spec:
 def combine_repeats(xp: ArrayModule, indices: Array, rows: Array, how: str = "add", start: Any = 0) -> Array:
     """Gives each row the combination of all rows with its index, so that writing them in any order is right."""
     flat = indices.ravel()
-    groups = xp.searchsorted(xp.sort(flat), flat).reshape(indices.shape)
+    ordered = xp.sort(flat)
+    if xp is np and (ordered[1:] != ordered[:-1]).all():
+        return rows
+    groups = xp.searchsorted(ordered, flat).reshape(indices.shape)
     blank = xp.full((flat.size, *rows.shape[indices.ndim :]), start, rows.dtype)
     return take(xp, scatter(xp, blank, groups, rows, how), groups)
 

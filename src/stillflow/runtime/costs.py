@@ -25,20 +25,23 @@ def _elements(step: Step) -> int:
     )
 
 
-def _arithmetic(step: Step) -> float:
-    flops = step.definition.flops
-    return flops(*step.inputs, *step.outputs) * _PER_FLOP if flops else 0.0
+def flops(steps: Iterable[Step]) -> float:
+    return sum(step.definition.flops(*step.inputs, *step.outputs) for step in steps if step.definition.flops)
 
 
-def on_numpy(steps: Iterable[Step]) -> float:
+def on_numpy(steps: Sequence[Step]) -> float:
     """NumPy pays for each call, and passes over memory once a call."""
-    return sum(s.definition.calls * (_NUMPY_CALL + _elements(s) * _PER_ELEMENT) + _arithmetic(s) for s in steps)
+    return (
+        sum(s.definition.calls * (_NUMPY_CALL + _elements(s) * _PER_ELEMENT) for s in steps) + flops(steps) * _PER_FLOP
+    )
 
 
-def on_xla(steps: Iterable[Step]) -> float:
+def on_xla(steps: Sequence[Step]) -> float:
     """XLA fuses the calls of a kernel. The cost of calling it is not included."""
-    return sum(_XLA_STEP + _elements(s) * _PER_ELEMENT * (1 + s.definition.calls / 8) + _arithmetic(s) for s in steps)
+    passes = sum(_XLA_STEP + _elements(s) * _PER_ELEMENT * (1 + s.definition.calls / 8) / 2 for s in steps)
+    return passes + flops(steps) * _PER_FLOP
 
 
 def compiling(steps: Sequence[Step]) -> float:
-    return 50_000 + sum(2_000 + 500 * step.definition.calls for step in steps)
+    """Most of the time goes to LLVM, and most of that to unrolling matrix products."""
+    return 50_000 + sum(40_000 if step.definition.flops else 2_000 + 500 * step.definition.calls for step in steps)

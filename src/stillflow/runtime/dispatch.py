@@ -1,5 +1,6 @@
 """Running a plan: choosing a program for the feeds' shapes, and an executor for the program."""
 
+import operator
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +19,8 @@ _EAGER_VARIANTS = 4
 _SIGHTINGS = 12
 _MAX_VARIANTS = 256
 _MAX_TRACKED = 4096
+
+_shape_of = operator.attrgetter("shape")
 
 
 class _Variant:
@@ -79,7 +82,7 @@ class Dispatcher:
         with engine.lock:
             if self._generation != engine.store.generation:
                 self._forget()
-            key = tuple([feed.shape for feed in feeds])
+            key = tuple(map(_shape_of, feeds))
             if self._by_value:
                 key += tuple([feeds[i].tobytes() if feeds[i].size <= SMALL else None for i in self._by_value])
             variant = self._variants.get(key) or self._choose(key, feeds)
@@ -99,10 +102,13 @@ class Dispatcher:
         recurs = self._sightings[key] >= _SIGHTINGS and len(self._variants) < _MAX_VARIANTS
         if recurs or len(self._variants) < _EAGER_VARIANTS or self._engine.forced == "xla":
             return self._specialize(key, feeds)
-        if self._general is None:
-            specs = [Spec(tensor.spec.dtype, tensor.spec.dims) for tensor in self._plan.feeds]
-            self._general = _Variant(lower(self._plan, specs, self._engine.store)[0], self._engine, compiles=False)
-        return self._general
+        if self._general is not None:
+            return self._general
+        specs = [Spec(tensor.spec.dtype, tensor.spec.dims) for tensor in self._plan.feeds]
+        program, lasting = lower(self._plan, specs, self._engine.store)
+        variant = _Variant(program, self._engine, compiles=False)
+        self._general = variant if lasting else None
+        return variant
 
     def _specialize(self, key: Any, feeds: list[Array]) -> _Variant:
         specs = [Spec(tensor.spec.dtype, feed.shape) for tensor, feed in zip(self._plan.feeds, feeds, strict=True)]

@@ -4,15 +4,18 @@ import os
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Protocol
 
+from stillflow.runtime.allocator import keep_freed_memory
 from stillflow.runtime.store import Store
 
 EXECUTOR_VARIABLE = "STILLFLOW_EXECUTOR"
 
 
 class Queue(Protocol):
-    def drain(self) -> None: ...
+    @property
+    def drain(self) -> Callable[[], None]: ...
 
 
 class Engine:
@@ -30,6 +33,7 @@ class Engine:
         self.spent = 0.0
         """The estimated cost of all runs on NumPy that XLA would have made cheaper."""
         _engines.add(self)
+        keep_freed_memory()
 
     def drain(self) -> None:
         if self.queue is not None:

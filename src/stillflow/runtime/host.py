@@ -1,7 +1,4 @@
-"""The NumPy executor: a program as one straight-line Python function.
-
-The source holds only generated names. Everything from the graph reaches it as a value.
-"""
+"""The NumPy executor: a program as one straight-line Python function."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -14,15 +11,13 @@ from stillflow.core.evaluate import as_array, compute
 from stillflow.core.spec import Array, Spec
 from stillflow.runtime import words
 from stillflow.runtime.program import Executable, Program, Step, refusal
+from stillflow.runtime.source import Source
 
 _REMEMBERED_SHAPES = 256
 
 
 def build(program: Program) -> Executable:
-    writer = _Writer(program)
-    exec(compile(writer.source(), "<stillflow program>", "exec"), writer.constants)
-    # Popped, so that no cycle through the function's globals keeps the state alive.
-    executable: Executable = np.errstate(all="ignore")(writer.constants.pop("run"))
+    executable: Executable = np.errstate(all="ignore")(_Writer(program).write())
     return executable
 
 
@@ -50,30 +45,29 @@ def _checking(step: Step) -> Callable[..., Any]:
     return run
 
 
-class _Writer:
+class _Writer(Source):
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.constants: dict[str, Any] = {"asarray": np.asarray, "as_array": as_array, "detach": _detach}
+        super().__init__(asarray=np.asarray, as_array=as_array, detach=_detach)
         self.names: dict[Spec, str] = {}
-        self.lines: list[str] = []
         self.unclaimed: set[Spec] = set()
         """Values that share memory with nothing, and that nothing has been handed yet."""
         self.result_numbers: dict[Spec, list[int]] = {}
         for number, spec in enumerate(program.results):
             self.result_numbers.setdefault(spec, []).append(number)
 
-    def source(self) -> str:
+    def write(self) -> Executable:
         program = self.program
         parameters = [f"feed{number}" for number in range(len(program.feeds))]
         for spec, name in zip(program.feeds, parameters, strict=True):
             self._define(spec, name)
         for slot, spec in program.reads.items():
             if slot.offset is None:
-                self.lines.append(f"{self._local(spec)} = asarray({self._bind(slot)}.value)")
-            self._define(spec, self.names.get(spec) or self._bind(slot.value))
+                self.lines.append(f"{self._local(spec)} = asarray({self.bind(slot)}.value)")
+            self._define(spec, self.names.get(spec) or self.bind(slot.value))
         for spec in self.result_numbers:
             if spec.value is not None and spec not in self.names:
-                self._define(spec, self._bind(spec.value))
+                self._define(spec, self.bind(spec.value))
         patches = program.patches()
         steps = [step for step in program.steps if step not in patches]
         last_use = {spec: step for step in steps for spec in (*step.outputs, *step.inputs)}
@@ -83,19 +77,14 @@ class _Writer:
             self._free(spec for spec in {*step.inputs, *step.outputs} if last_use[spec] is step and spec not in kept)
         self._commit({slot: step for step, slot in patches.items()})
         self.lines.append(f"return [{', '.join(f'result{number}' for number in range(len(program.results)))}]")
-        return f"def run({', '.join(parameters)}):\n" + "".join(f"    {line}\n" for line in self.lines)
-
-    def _bind(self, value: Any) -> str:
-        name = f"c{len(self.constants)}"
-        self.constants[name] = value
-        return name
+        return self.function(parameters)
 
     def _local(self, spec: Spec) -> str:
         self.names[spec] = f"v{len(self.names)}"
         return self.names[spec]
 
     def _name(self, spec: Spec) -> str:
-        return self.names.get(spec) or self._bind(spec.value)
+        return self.names.get(spec) or self.bind(spec.value)
 
     def _define(self, spec: Spec, name: str) -> None:
         """Results are detached at once, before a later write can reach memory that they share."""
@@ -117,11 +106,11 @@ class _Writer:
             function, arguments = definition.bind(np, step.attrs), self._arguments(step)
         if isinstance(function, functools.partial):
             # Spelling the call out is faster than going through the partial.
-            keywords = [f"{key}={self._bind(value)}" for key, value in function.keywords.items()]
-            function, arguments = function.func, [self._bind(np), *arguments, *keywords]
+            keywords = [f"{key}={self.bind(value)}" for key, value in function.keywords.items()]
+            function, arguments = function.func, [self.bind(np), *arguments, *keywords]
         targets = [self._local(spec) for spec in step.outputs]
         left = f"[{', '.join(targets)}]" if step.unpacks else targets[0]
-        self.lines.append(f"{left} = {self._bind(function)}({', '.join(arguments)})")
+        self.lines.append(f"{left} = {self.bind(function)}({', '.join(arguments)})")
         for spec, name in zip(step.outputs, targets, strict=True):
             if spec.dtype is dtypes.string:
                 self.lines.append(f"{name} = as_array({name})")
@@ -132,13 +121,21 @@ class _Writer:
     def _arguments(self, step: Step) -> list[str]:
         # Arithmetic among NumPy scalars is many times faster than among arrays of rank 0.
         scalars = all(spec.dims == () and spec.dtype is not dtypes.string for spec in step.inputs)
+        scalars |= step.definition.refs > 1  # Optimizers with slots work their rates out from several scalars.
         arguments = []
         for parameter, spec in zip(step.definition.parameters_for(len(step.inputs)), step.inputs, strict=True):
             if parameter.static:
-                arguments.append(self._bind(parameter.argument(spec.value)))
+                arguments.append(self.bind(parameter.argument(spec.value)))
+            elif scalars and spec.dims == ():
+                arguments.append(self._scalar(spec))
             else:
-                arguments.append(self._bind(spec.value[()]) if scalars and spec.value is not None else self._name(spec))
+                arguments.append(self._name(spec))
         return arguments
+
+    def _scalar(self, spec: Spec) -> str:
+        if spec.value is not None:
+            return self.bind(spec.value[()])
+        return self.names[spec] + "[()]" * (self.names[spec] in self.constants)
 
     def _free(self, specs: Iterable[Spec]) -> None:
         names = [self.names[spec] for spec in specs if spec in self.names and not words.is_small(spec)]
@@ -150,24 +147,19 @@ class _Writer:
         stores = []
         for slot, spec in self.program.writes.items():
             if slot in patches:
-                table = self._prepare(f"{self._bind(slot)}.writable()")
+                table = self.let(f"{self.bind(slot)}.writable()")
                 indices, rows = map(self._stable, patches[slot].inputs[1:])
                 stores.append(f"{table}[{indices}] = {rows}")
             elif slot.offset is None:
-                stores.append(f"{self._bind(slot)}.value = {self._prepare(self._claim(spec))}")
+                stores.append(f"{self.bind(slot)}.value = {self.let(self._claim(spec))}")
             else:
-                stores.append(f"{self._bind(slot.value)}[...] = {self._stable(spec)}")
+                stores.append(f"{self.bind(slot.value)}[...] = {self._stable(spec)}")
             if not slot.ready:
-                stores.append(f"{self._bind(slot)}.ready = True")
+                stores.append(f"{self.bind(slot)}.ready = True")
         self.lines += stores
 
     def _stable(self, spec: Spec) -> str:
         """A name for the value that no store can change."""
         if spec in self.unclaimed or spec.value is not None:
             return self._name(spec)
-        return self._prepare(f"detach({self._name(spec)})")
-
-    def _prepare(self, expression: str) -> str:
-        name = f"new{len(self.lines)}"
-        self.lines.append(f"{name} = {expression}")
-        return name
+        return self.let(f"detach({self._name(spec)})")

@@ -97,6 +97,17 @@ def _flatten_batches(emit: Emit, output: Spec, a: Spec, b: Spec, *, adj_x: bool,
     return emit("Reshape", product, output.dims)
 
 
+@_rewrites("Slice")
+def _resolve_slice(emit: Emit, output: Spec, x: Spec, begin: Spec, size: Spec) -> Spec | None:
+    """With a known start it is a plain subscript. Otherwise XLA needs each size spelled out."""
+    if output.dims is None or output.size is None or not dims_.is_known(x.dims) or size.value is None:
+        return None
+    if begin.value is not None:
+        spans = zip(begin.value.tolist(), output.dims, strict=True)
+        return emit("_Index", x, index=tuple(slice(start, start + length) for start, length in spans))
+    return emit("Slice", x, begin, output.dims) if -1 in size.value else None
+
+
 def _fixed_index(bounds: tuple[Spec, ...], masks: dict[str, int]) -> Any:
     index = decode_specs(*bounds, **masks)
     return None if index is None or UNKNOWN_RANGE in index else index

@@ -4,18 +4,16 @@ from stillflow.runtime import costs, host
 from stillflow.runtime.partition import Partition
 from stillflow.runtime.program import Executable
 from stillflow.runtime.store import Store
-from stillflow.runtime.xla import backend
-from stillflow.runtime.xla.run_ahead import RunAhead
-from stillflow.runtime.xla.segment import Segment
+from stillflow.runtime.xla import backend, run_ahead, segment
 
 
-def assemble(cut: Partition, store: Store, use_gpu: bool) -> tuple[Executable, RunAhead | None]:
+def assemble(cut: Partition, store: Store, use_gpu: bool) -> tuple[Executable, run_ahead.RunAhead | None]:
     """The executable, and the queue that must drain before anything else uses the store."""
-    program, segments = cut.program, cut.segments
+    program, parts = cut.program, cut.segments
     # State that returns to the host on every run would cross to a GPU and back.
-    stays = not program.writes or any(segment.writes for segment in segments)
-    device = backend.choose_device(sum(costs.on_xla(segment.steps) for segment in segments) if stays and use_gpu else 0)
-    queue = RunAhead(segments[0], store, device, cut.capacity) if cut.capacity else None
-    executables: list[Executable] = [queue.run] if queue else [Segment(s, store, device).run for s in segments]
-    whole = len(cut.parts) == 1 and (segments[0].feeds, segments[0].results) == (program.feeds, program.results)
+    stays = not program.writes or any(part.writes for part in parts)
+    device = backend.choose_device(sum(costs.on_xla(part.steps) for part in parts) if stays and use_gpu else 0)
+    queue = run_ahead.build(parts[0], store, device, cut.capacity) if cut.capacity else None
+    executables = [queue.run] if queue else [segment.build(part, store, device) for part in parts]
+    whole = len(cut.parts) == 1 and (parts[0].feeds, parts[0].results) == (program.feeds, program.results)
     return executables[0] if whole and stays else host.build(cut.assemble(executables)), queue

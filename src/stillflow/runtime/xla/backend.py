@@ -5,7 +5,6 @@ import ctypes
 import functools
 import importlib.metadata
 import os
-import platform
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,14 +14,14 @@ import numpy as np
 from jaxlib import xla_client
 
 from stillflow.core.spec import Array
-from stillflow.runtime.xla import cache
+from stillflow.runtime import costs
+from stillflow.runtime.program import Step
+from stillflow.runtime.xla import cache, tuning
 
 Device = Any
 
 _GPU_MICROSECONDS = 500.0
 """A program that costs the CPU less than this loses more on the way to a GPU than it gains there."""
-_SMALL_MICROSECONDS = 150.0
-"""Below this, handing work to other threads or to a kernel library takes longer than the work."""
 
 
 @functools.cache
@@ -31,16 +30,7 @@ def _cpu() -> Device:
     client = xla_client.make_cpu_client(asynchronous=False)
     # A forked child would hang in the client's destructor, waiting for threads that it does not have.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
-    _keep_freed_memory()
     return client.local_devices()[0]
-
-
-def _keep_freed_memory() -> None:
-    """glibc would return XLA's temporaries to the system after each step, and fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
-        ctypes.CDLL(None).mallopt(trim_threshold, 128 << 20)
 
 
 @functools.cache
@@ -94,23 +84,43 @@ def window(buffer: Array, device: Device) -> Array:
     return buffer
 
 
+def words_of(device: Device) -> Callable[[Array], memoryview]:
+    """Waits for an output, and gives the host its words."""
+    return _host_words if device.platform != "cpu" else lambda array: memoryview(array).cast("B").cast("I")
+
+
+def _host_words(array: Array) -> memoryview:
+    return memoryview(np.asarray(array))
+
+
 def compile_function(
-    function: Callable[..., Any], arguments: Sequence[Any], donated: Sequence[int], device: Device, microseconds: float
-) -> Callable[..., Any]:
-    """Compiles for arguments of the given shapes and dtypes."""
-    options: dict[str, Any] = {}
-    if device.platform == "cpu" and microseconds < _SMALL_MICROSECONDS:
-        options = {"xla_cpu_multi_thread_eigen": False, "xla_cpu_experimental_ynn_fusion_type": ""}
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    donated: Sequence[int],
+    device: Device,
+    steps: Sequence[Step],
+) -> Callable[[list[Array]], Sequence[Array]]:
+    """Compiles the steps' function for arguments of the given shapes and dtypes. The result takes them as a list."""
     sharding = jax.sharding.SingleDeviceSharding(device)
+
+    def compile_with(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+        lowered = jax.jit(function, donate_argnums=tuple(donated), keep_unused=True).lower(*shapes)
+        return cache.compile_once(lowered, options, device)
+
     with _our_settings(device):
         shapes = [jax.ShapeDtypeStruct(shape, dtype, sharding=sharding) for shape, dtype in arguments]
-        lowered = jax.jit(function, donate_argnums=tuple(donated), keep_unused=True).lower(*shapes)
-        compiled = cache.compile_once(lowered, options, device)
-    if all(dtype.itemsize < 8 for _, dtype in arguments):
-        return compiled
+        compiled = None
+        if device.platform == "cpu":
+            # XLA's tuning options come and go, and none of them is needed for a right answer.
+            with contextlib.suppress(jax.errors.JaxRuntimeError):
+                compiled = compile_with(*tuning.tune(function, shapes, costs.on_xla(steps), costs.flops(steps)))
+        compiled = compiled or compile_with(function, {})
+    execute = compiled.runtime_executable().execute_sharded
 
-    def call_with_wide_types(*values: Array) -> Any:
-        with jax.enable_x64(True):
-            return compiled(*values)
+    def call(values: list[Array]) -> Sequence[Array]:
+        # Straight to the runtime: JAX's checks of the arguments would cost as much as a small step.
+        return [shards[0] for shards in execute(values).disassemble_into_single_device_arrays()]
 
-    return call_with_wide_types
+    if device.platform == "cpu":
+        return call
+    return lambda values: call([put(value, device) if isinstance(value, np.ndarray) else value for value in values])

@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from stillflow.core.spec import Array, Spec
 from stillflow.runtime import words
 from stillflow.runtime.program import Program
+from stillflow.runtime.source import Source
 from stillflow.runtime.store import Slot, Store
 from stillflow.runtime.xla import backend, tracing
 
@@ -19,7 +20,7 @@ _DONATED_BYTES = 1 << 20
 
 
 @contextlib.contextmanager
-def interrupts_deferred() -> Iterator[None]:
+def _interrupts_deferred() -> Iterator[None]:
     """Holds back the Python handlers of the signals that commonly raise."""
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     handlers: dict[Any, Any] = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
@@ -46,7 +47,7 @@ class StateLink:
         self._small_writes = sorted((s for s in program.writes if s.offset is not None), key=lambda s: s.offset or 0)
         self._small_reads = [slot for slot in program.reads if slot.offset is not None]
         self._large_reads = [slot for slot in program.reads if slot.offset is None]
-        self.large_writes = [slot for slot in program.writes if slot.offset is None]
+        self._large_writes = [slot for slot in program.writes if slot.offset is None]
         rewritten = [slot for slot in self._large_reads if slot in program.writes]
         worthwhile = sum(words.count(slot.spec) for slot in rewritten) * 4 >= _DONATED_BYTES
         self.donated = rewritten if worthwhile else []
@@ -54,7 +55,9 @@ class StateLink:
         start, end = _extent([*self._small_reads, *self._small_writes])
         self._base = words.aligned_down(start)
         self._span = _extent(self._small_writes)
-        self.written = store.arena[slice(*self._span)]
+        self._written = memoryview(store.arena[slice(*self._span)])
+        self.word_count = len(self._written)
+        self.written_names = [f"new{number}" for number in range(len(self._large_writes))]
         self._constants = tracing.large_constants(program)
         window = backend.window(store.arena[self._base : max(end, self._base + 1)], device)
         self._fixed = [window, *(backend.put(spec.value, device) for spec in self._constants)]
@@ -68,13 +71,31 @@ class StateLink:
     def donated_positions(self) -> list[int]:
         return [len(self._fixed) + self._large_reads.index(slot) for slot in self.donated]
 
-    def arguments(self) -> list[Array]:
-        if not self._large_reads:
-            return self._fixed
-        for slot in self._large_reads:
-            if isinstance(slot.value, np.ndarray | np.generic) or slot.value.device is not self.device:
-                slot.value = backend.put(slot.value, self.device)
-        return self._fixed + [slot.value for slot in self._large_reads]
+    def name_arguments(self, source: Source) -> list[str]:
+        """In the calling code: the arguments."""
+        return [
+            *map(source.bind, self._fixed),
+            *(f"{source.bind(self._on_device)}({source.bind(s)})" for s in self._large_reads),
+        ]
+
+    def _on_device(self, slot: Slot) -> Array:
+        if isinstance(slot.value, np.ndarray | np.generic) or slot.value.device is not self.device:
+            slot.value = backend.put(slot.value, self.device)
+        return slot.value
+
+    def stores(self, source: Source, only_donated: bool = False) -> list[str]:
+        """In the calling code: lines that store `packed` and the large writes. With no call, Ctrl-C cannot split them."""
+        pairs = zip(self._large_writes, self.written_names, strict=True)
+        lines = [
+            f"{source.bind(slot)}.value = {name}" for slot, name in pairs if not only_donated or slot in self.donated
+        ]
+        if self.word_count and not only_donated:
+            lines.append(f"{source.bind(self._written)}[:] = packed[:{self.word_count}]")
+        return lines
+
+    def shield(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Donated state exists nowhere between the call and the stores, so Ctrl-C must wait."""
+        return _interrupts_deferred()(function) if self.donated else function
 
     def receive(self, arguments: Sequence[Array]) -> dict[Spec, Array]:
         """While tracing: the values that the arguments hold."""
@@ -93,7 +114,7 @@ class StateLink:
                 pieces.append(arguments[0][position - self._base : start - self._base])
             pieces.append(writes[slot])
             position = end
-        return pieces, [writes[slot] for slot in self.large_writes]
+        return pieces, [writes[slot] for slot in self._large_writes]
 
 
 def _extent(slots: Sequence[Slot]) -> tuple[int, int]:

@@ -39,7 +39,7 @@ def unpack(buffer: Array, starts: Sequence[int], specs: Sequence[Spec]) -> dict[
 
 def trace(
     program: Program, inputs: dict[Spec, Array], donated: Collection[Slot] = ()
-) -> tuple[list[Array], dict[Slot, Array], Array]:
+) -> tuple[dict[Spec, Array], dict[Slot, Array], Array]:
     """The results, the writes, and whether every guard held. If one did not, donated slots keep their values."""
     values = dict(inputs)
     checks = []
@@ -78,4 +78,4 @@ def trace(
         for slot in donated:
             if slot not in patches.values():
                 writes[slot] = jnp.where(ok, writes[slot], values[program.reads[slot]])
-    return [value_of(spec) for spec in program.results], writes, ok
+    return {spec: value_of(spec) for spec in program.results}, writes, ok

@@ -1,0 +1,115 @@
+"""Plain TensorFlow 1 workloads. `python workloads.py NAME` runs one and prints its figures as JSON.
+
+Real TensorFlow runs this file too, so it suits Python 3.7. All initial values and data come from NumPy,
+so that every release trains the same model.
+"""
+
+import json
+import sys
+import time
+
+import numpy as np
+import tensorflow as tf
+
+random = np.random.RandomState(0)
+CHUNKS = 40
+
+
+def dense(x, sizes, activation):
+    for number, (inputs, outputs) in enumerate(zip(sizes, sizes[1:])):
+        weights = tf.Variable(random.randn(inputs, outputs) / np.sqrt(inputs), dtype=tf.float32)
+        x = tf.matmul(activation(x) if number else x, weights) + tf.Variable(tf.zeros([outputs]))
+    return x
+
+
+def regression(sizes, batch, activation, optimizer):
+    x, y = tf.placeholder(tf.float32, [None, sizes[0]]), tf.placeholder(tf.float32, [None, 1])
+    loss = tf.reduce_mean(tf.square(tf.sigmoid(dense(x, sizes, activation)) - y))
+    inputs = random.rand(64, batch, sizes[0]).astype(np.float32)
+    targets = (np.sin(6 * inputs.mean(axis=2, keepdims=True)) / 3 + 0.3 + 0.3 * random.rand(64, batch, 1)).astype(np.float32)
+    return loss, optimizer.minimize(loss), [{x: a, y: b} for a, b in zip(inputs, targets)]
+
+
+def classification(sizes, batch, activation, optimizer, batches):
+    x, y = tf.placeholder(tf.float32, [None, sizes[0]]), tf.placeholder(tf.int32, [None])
+    loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(logits=dense(x, sizes, activation), labels=y))
+    feeds = [
+        {x: random.rand(batch, sizes[0]).astype(np.float32), y: random.randint(sizes[-1], size=batch)} for _ in range(batches)
+    ]
+    return loss, optimizer.minimize(loss), feeds
+
+
+def embedding():
+    table = tf.Variable(random.standard_normal((200_000, 64)).astype(np.float32) * 0.1)
+    ids, y = tf.placeholder(tf.int32, [None, 8]), tf.placeholder(tf.float32, [None, 1])
+    loss = tf.reduce_mean(tf.square(dense(tf.reduce_mean(tf.nn.embedding_lookup(table, ids), 1), [64, 1], None) - y))
+    feeds = [{ids: random.randint(200_000, size=(64, 8)), y: random.rand(64, 1)} for _ in range(512)]
+    return loss, tf.train.AdagradOptimizer(0.01).minimize(loss), feeds
+
+
+def shallow():
+    return regression([2, 20, 1], 5, tf.nn.relu, tf.train.GradientDescentOptimizer(0.01))
+
+
+def deep():
+    return regression([2, 60, 50, 40, 30, 20, 1], 14, tf.sigmoid, tf.train.GradientDescentOptimizer(0.01))
+
+
+def classifier():
+    return classification([8, 16, 16, 3], 16, tf.tanh, tf.train.AdamOptimizer(1e-5), 512)
+
+
+def mnist():
+    return classification([784, 625, 10], 128, tf.sigmoid, tf.train.GradientDescentOptimizer(0.05), 400)
+
+
+def wide():
+    return classification([1024, 2048, 2048, 10], 512, tf.nn.relu, tf.train.MomentumOptimizer(1e-4, 0.9), 40)
+
+
+# The model, the number of steps, and whether each step fetches the loss too.
+WORKLOADS = {
+    "2-20-1": (shallow, 80_000, False),
+    "2-20-1, loss fetched": (shallow, 80_000, True),
+    "8-16-16-3 Adam": (classifier, 40_000, False),
+    "8-16-16-3 Adam, loss fetched": (classifier, 40_000, True),
+    "six layers": (deep, 40_000, False),
+    "six layers, loss fetched": (deep, 40_000, True),
+    "200,000-row embedding": (embedding, 20_000, False),
+    "MNIST 784-625-10": (mnist, 4000, False),
+    "1024-2048-2048-10": (wide, 80, False),
+}
+
+
+def peak_megabytes():
+    try:
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
+    except OSError:
+        return float("nan")
+
+
+def measure(build, steps, fetches_loss):
+    loss, train, feeds = build()
+    fetches = [train, loss] if fetches_loss else train
+    session = tf.Session()
+    session.run(tf.global_variables_initializer())
+    # A fetch from a variable ends each chunk, so that no queued step escapes the clock.
+    witness = tf.reduce_sum(tf.trainable_variables()[-1])
+    size, times = steps // CHUNKS, []
+    for chunk in range(CHUNKS):
+        start = time.perf_counter()
+        for step in range(chunk * size, (chunk + 1) * size):
+            session.run(fetches, feeds[step % len(feeds)])
+        session.run(witness)
+        times.append((time.perf_counter() - start) / size * 1e6)
+    return {
+        "early": float(np.median(times[1:4])),
+        "step": float(np.median(times[-CHUNKS // 4 :])),
+        "loss": float(np.mean([session.run(loss, feed) for feed in feeds[:16]])),
+        "memory": peak_megabytes(),
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(*WORKLOADS[sys.argv[1]]) if sys.argv[1:] else list(WORKLOADS)))

@@ -1,0 +1,36 @@
+"""How to compile a small program for a CPU, where scheduling its ops would take longer than running them."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+_SMALL_MICROSECONDS = 100.0
+# In one thread, JAX 0.10 emits tiled matrix products. Later releases emit plain loops, which suit only tiny ones.
+_TILES_PRODUCTS = jax.__version_info__ < (0, 11)
+_TINY_FLOPS = 100_000
+_NEEDS_THE_RUNTIME = re.compile(r"\b(sort|top_k|scatter|custom_call|ffi_call|fft|conv_general_dilated)")
+
+
+def tune(
+    function: Callable[..., Any], shapes: list[Any], microseconds: float, flops: float
+) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """The function to compile in its place, and the compiler's options."""
+    if microseconds >= _SMALL_MICROSECONDS:
+        return function, {}
+    options = {"xla_backend_optimization_level": 1, "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    if not (_TILES_PRODUCTS or flops <= _TINY_FLOPS):
+        return function, options
+    options |= {"xla_cpu_multi_thread_eigen": False, "xla_cpu_experimental_ynn_fusion_type": ""}
+    inner = jax.jit(function)
+    if _NEEDS_THE_RUNTIME.search(str(inner.trace(*shapes).jaxpr)):
+        return inner, options
+
+    def as_one_kernel(*arguments: Any) -> tuple[Any, ...]:
+        # XLA puts this mark on small loops, to compile each into a single native function.
+        first, *rest = inner(*arguments)
+        return set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false"), *rest
+
+    return as_one_kernel, options
