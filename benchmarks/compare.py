@@ -48,7 +48,7 @@ def main() -> None:
         "--peer",
         action="append",
         metavar="NAME=COMMAND",
-        help="a command that runs a TensorFlow 1 script (default: each launcher in the user's stillflow-peers/bin cache)",
+        help="a command that runs TensorFlow 1 scripts (default: each one in $PEERS/bin or the stillflow-peers cache)",
     )
     options = parser.parse_args()
     given = (peer.partition("=") for peer in options.peer or ())
@@ -60,7 +60,10 @@ def main() -> None:
     agreed = True
     for name in names:
         ours = measure(STILLFLOW, name)
-        print(f"| {name} | stillflow | {' | '.join(f'{ours[key]:,.1f}' for key in COLUMNS)} | {ours['loss']:.5g} |", flush=True)
+        print(
+            f"| {name} | stillflow | {' | '.join(f'{ours[key]:,.1f}' for key in COLUMNS)} | {ours['loss']:.5g} |",
+            flush=True,
+        )
         for peer, command in peers.items():
             theirs = measure(command, name)
             agrees = math.isclose(ours["loss"], theirs["loss"], rel_tol=LOSS_TOLERANCE)

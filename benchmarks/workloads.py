@@ -26,7 +26,9 @@ def regression(sizes, batch, activation, optimizer):
     x, y = tf.placeholder(tf.float32, [None, sizes[0]]), tf.placeholder(tf.float32, [None, 1])
     loss = tf.reduce_mean(tf.square(tf.sigmoid(dense(x, sizes, activation)) - y))
     inputs = random.rand(64, batch, sizes[0]).astype(np.float32)
-    targets = (np.sin(6 * inputs.mean(axis=2, keepdims=True)) / 3 + 0.3 + 0.3 * random.rand(64, batch, 1)).astype(np.float32)
+    targets = (np.sin(6 * inputs.mean(axis=2, keepdims=True)) / 3 + 0.3 + 0.3 * random.rand(64, batch, 1)).astype(
+        np.float32
+    )
     return loss, optimizer.minimize(loss), [{x: a, y: b} for a, b in zip(inputs, targets)]
 
 
@@ -34,7 +36,8 @@ def classification(sizes, batch, activation, optimizer, batches):
     x, y = tf.placeholder(tf.float32, [None, sizes[0]]), tf.placeholder(tf.int32, [None])
     loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(logits=dense(x, sizes, activation), labels=y))
     feeds = [
-        {x: random.rand(batch, sizes[0]).astype(np.float32), y: random.randint(sizes[-1], size=batch)} for _ in range(batches)
+        {x: random.rand(batch, sizes[0]).astype(np.float32), y: random.randint(sizes[-1], size=batch)}
+        for _ in range(batches)
     ]
     return loss, optimizer.minimize(loss), feeds
 

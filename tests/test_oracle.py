@@ -17,7 +17,9 @@ def recorded():
     for path in sorted((harness.HERE / "records").glob("*.jsonl")):
         records = dict(map(json.loads, path.read_text().splitlines()))
         for case in harness.cases(path.stem):
-            yield pytest.param(path.stem, case, records.get(harness.key(case)), id=f"{path.stem} {harness.key(case)[:90]}")
+            yield pytest.param(
+                path.stem, case, records.get(harness.key(case)), id=f"{path.stem} {harness.key(case)[:90]}"
+            )
 
 
 def assert_same(ours, theirs):
@@ -26,7 +28,9 @@ def assert_same(ours, theirs):
         assert {**ours, "elements": None} == {**theirs, "elements": None}
         if tolerance := TOLERANCE.get(theirs.get("array") or theirs["scalar"]):
             scale = max((abs(x) for x in theirs["elements"] if np.isfinite(x)), default=0)
-            np.testing.assert_allclose(ours["elements"], theirs["elements"], tolerance, tolerance * min(scale + 0.01, 10))
+            np.testing.assert_allclose(
+                ours["elements"], theirs["elements"], tolerance, tolerance * min(scale + 0.01, 10)
+            )
         else:
             assert ours["elements"] == theirs["elements"]
     elif isinstance(theirs, dict):

@@ -191,7 +191,7 @@ def pad(
         return apply("MirrorPad", tensor, paddings, mode=mode, name=name)
     if mode != "CONSTANT":
         raise ValueError(f"the mode must be CONSTANT, REFLECT or SYMMETRIC, not {mode!r}")
-    if isinstance(constant_values, numbers.Number) and constant_values == 0:
+    if isinstance(constant_values, int | float) and constant_values == 0:
         return apply("Pad", tensor, paddings, name=name)
     return apply("PadV2", tensor, paddings, constant_values, name=name)
 

@@ -1,8 +1,8 @@
 """Between the nested Python values of a `Session.run` call and the flat arrays of a plan."""
 
 import reprlib
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from operator import itemgetter
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,10 @@ from stillflow.core.indexed_slices import IndexedSlices, IndexedSlicesValue
 from stillflow.core.operand import Symbolic
 from stillflow.core.spec import Array
 from stillflow.core.tensor import Operation, Tensor
-
-Builder = Callable[[Sequence[Array]], Any]
+from stillflow.runtime.dispatch import Dispatcher
+from stillflow.runtime.engine import Engine
+from stillflow.runtime.plan import Plan
+from stillflow.runtime.source import Source
 
 
 class OneElementArray(np.ndarray[Any, Any]):
@@ -60,7 +62,7 @@ def freeze(fetches: Any) -> Hashable:
     return fetches
 
 
-def element(graph: Graph, item: Any, role: str, allow_operation: bool) -> Any:
+def _element(graph: Graph, item: Any, role: str, allow_operation: bool) -> Any:
     try:
         return graph.as_graph_element(item, allow_operation=allow_operation)
     except (KeyError, TypeError, ValueError) as error:
@@ -70,46 +72,59 @@ def element(graph: Graph, item: Any, role: str, allow_operation: bool) -> Any:
         ) from None
 
 
-class Fetches:
-    """The tensors and operations in a nested structure, and how to put results back into its shape."""
+class _Fetches:
+    """The tensors and operations in a nested structure, and an expression that puts results into its shape."""
 
-    def __init__(self, graph: Graph, structure: Any, feeds: Sequence[Tensor]) -> None:
-        self.echoes: list[int] = []
-        """The feeds that are fetched. They come back as they went in, from the end of the results backwards."""
-        self._feeds = feeds
+    def __init__(self, graph: Graph, structure: Any, feeds: Sequence[Tensor], source: Source) -> None:
         self.tensors: list[Tensor] = []
         self.targets: list[Operation] = []
-        self._graph = graph
-        self.build = self._builder(structure)
+        self._graph, self._feeds, self._bind = graph, feeds, source.bind
+        self.expression = self._express(structure)
 
-    def _builder(self, item: Any) -> Builder:
-        kind = type(item)
+    def _express(self, item: Any) -> str:
+        kind, bind = type(item), self._bind
         if isinstance(item, IndexedSlices):
-            parts = self._builder([item.values, item.indices, *[item.dense_shape] * (item.dense_shape is not None)])
-            return lambda results: IndexedSlicesValue(*[*parts(results), None][:3])
+            shape = "None" if item.dense_shape is None else self._express(item.dense_shape)
+            return f"{bind(IndexedSlicesValue)}(*{self._express([item.values, item.indices])}, {shape})"
         if isinstance(item, Mapping):
-            keys, parts = list(item), self._builder(list(item.values()))
-            first = [item.default_factory] if hasattr(item, "default_factory") else []
-            return lambda results: kind(*first, zip(keys, parts(results), strict=True))
+            pairs = ", ".join(f"{bind(key)}: {self._express(part)}" for key, part in item.items())
+            factory = f"{bind(item.default_factory)}, " if isinstance(item, defaultdict) else ""
+            return f"{bind(kind)}({factory}{{{pairs}}})"
         if isinstance(item, list | tuple):
-            builders = [self._builder(part) for part in item]
-            if kind is list:
-                return lambda results: [build(results) for build in builders]
-            make = getattr(kind, "_make", kind)
-            return lambda results: make([build(results) for build in builders])
-        found = element(self._graph, item, "fetch", allow_operation=True)
+            parts = f"[{', '.join(map(self._express, item))}]"
+            return parts if kind is list else f"{bind(getattr(kind, '_make', kind))}({parts})"
+        found = _element(self._graph, item, "fetch", allow_operation=True)
         if isinstance(found, Operation):
             self.targets.append(found)
-            return lambda results: None
+            return "None"
         if found in self._feeds:
-            self.echoes.insert(0, self._feeds.index(found))
-            return itemgetter(-len(self.echoes))
+            # It comes back as it went in: an array even without axes, and text not encoded.
+            given = "given" if found.spec.dtype is dtypes.string else "feed"
+            return f"{bind(np.array)}({given}{self._feeds.index(found)}, {bind(found.spec.dtype.numpy)})"
         self.tensors.append(found)
-        position = len(self.tensors) - 1
-        return lambda results: as_fetched(results[position])
+        return f"{bind(as_fetched)}(result{len(self.tensors) - 1})"
 
 
-def feed_array(tensor: Tensor, value: Any) -> Array:
+class Call:
+    """One combination of fetches and feeds, as a single function of the fed values."""
+
+    def __init__(self, graph: Graph, engine: Engine, fetches: Any, feed_keys: Sequence[Any]) -> None:
+        source = Source(asarray=np.asarray, convert=_feed_array)
+        feeds = [_element(graph, key, "feed", allow_operation=False) for key in feed_keys]
+        flat = _Fetches(graph, fetches, feeds, source)
+        self.dispatcher = Dispatcher(Plan.make(feeds, flat.tensors, flat.targets), engine)
+        source.lines.append(f"[{', '.join(f'given{i}' for i in range(len(feeds)))}] = values")
+        for i, tensor in enumerate(feeds):
+            careful = f"feed{i} = convert({source.bind(tensor)}, given{i})"
+            quick = f"feed{i} = asarray(given{i}, {source.bind(tensor.spec.dtype.numpy)})"
+            numeric = [f"try: {quick}", f"except (TypeError, ValueError, OverflowError): {careful}"]
+            source.lines += [careful] if tensor.spec.dtype is dtypes.string else numeric
+        self.dispatcher.write_run(source, [f"feed{i}" for i in range(len(feeds))])
+        source.lines.append(f"return {flat.expression}")
+        self.run = source.function(["values"])
+
+
+def _feed_array(tensor: Tensor, value: Any) -> Array:
     """A fed value in its tensor's dtype. Feeds are cast far more freely than operands."""
     dtype = tensor.spec.dtype
     try:

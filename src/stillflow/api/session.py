@@ -6,18 +6,13 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Self
 
-import numpy as np
-
-from stillflow.api.fetches import Fetches, element, feed_array, freeze
+from stillflow.api.fetches import Call, freeze
 from stillflow.api.namespace import export
-from stillflow.core import dtypes
 from stillflow.core.defaults import pushed, stacks
 from stillflow.core.errors import OpError, ResourceExhaustedError, UnsupportedError
 from stillflow.core.graph import Graph, get_default_graph
 from stillflow.core.indexed_slices import IndexedSlices
-from stillflow.runtime.dispatch import Dispatcher
 from stillflow.runtime.engine import Engine
-from stillflow.runtime.plan import Plan
 
 _MAX_CALLS = 1024
 _NO_FEEDS: dict[Any, Any] = {}
@@ -41,19 +36,6 @@ def _warn_of_settings(message: Any, prefix: str = "") -> None:
                 warnings.warn(f"the setting {path} has no effect in stillflow", stacklevel=3 + path.count("."))
 
 
-class _Call:
-    """One combination of fetches and feeds, ready to run."""
-
-    def __init__(self, graph: Graph, engine: Engine, fetches: Any, feed_keys: Sequence[Any]) -> None:
-        self.feeds = [element(graph, key, "feed", allow_operation=False) for key in feed_keys]
-        flat = Fetches(graph, fetches, self.feeds)
-        self.echoes = flat.echoes
-        self.dispatcher = Dispatcher(Plan.make(self.feeds, flat.tensors, flat.targets), engine)
-        self.build = flat.build
-        numeric = all(tensor.spec.dtype is not dtypes.string for tensor in self.feeds)
-        self.dtypes = [tensor.spec.dtype.numpy for tensor in self.feeds] if numeric else None
-
-
 @export("Session")
 class Session:
     """Runs ops of one graph, with its own values for the variables. Threads may share it."""
@@ -71,7 +53,7 @@ class Session:
             _warn_of_settings(config)
         self.graph = graph or get_default_graph()
         self._engine: Engine | None = Engine(use_gpu=config is None or config.device_count.get("GPU") != 0)
-        self._calls: dict[Hashable, _Call] = {}
+        self._calls: dict[Hashable, Call] = {}
         self._contexts: list[contextlib.ExitStack] = []
 
     @property
@@ -96,20 +78,7 @@ class Session:
             except (KeyError, TypeError):
                 feed_dict = _flat_feeds(feed_dict)
                 call = self._prepare(fetches, list(feed_dict))
-            try:
-                feeds = list(map(np.asarray, feed_dict.values(), call.dtypes))  # type: ignore[arg-type]
-            except (TypeError, ValueError, OverflowError):
-                feeds = None
-            if feeds is None:
-                feeds = list(map(feed_array, call.feeds, feed_dict.values()))
-            results = call.dispatcher.run(feeds)
-            if call.echoes:
-                values = list(feed_dict.values())
-                results = [
-                    *results,
-                    *(np.array(values[i] if call.dtypes is None else feeds[i], feeds[i].dtype) for i in call.echoes),
-                ]
-            return call.build(results)
+            return call.run(feed_dict.values())
         except (OpError, TypeError, ValueError) as error:
             # The message says where the op was built, and our own frames would only bury that.
             error.__context__ = None
@@ -117,7 +86,7 @@ class Session:
         except MemoryError as error:
             raise ResourceExhaustedError(None, None, str(error)) from None
 
-    def _prepare(self, fetches: Any, feed_keys: list[Any]) -> _Call:
+    def _prepare(self, fetches: Any, feed_keys: list[Any]) -> Call:
         if (engine := self._engine) is None:
             raise RuntimeError("Attempted to use a closed Session.")
         # A lone fetch or a flat list is its own key. Tuples are not: they equal named tuples.
@@ -132,7 +101,7 @@ class Session:
                     raise RuntimeError("the session's graph is empty; were the ops added to another graph?")
                 if len(self._calls) >= _MAX_CALLS:
                     self._forget_half()
-                self._calls[key] = _Call(self.graph, engine, fetches, feed_keys)
+                self._calls[key] = Call(self.graph, engine, fetches, feed_keys)
             return self._calls[key]
 
     def _forget_half(self) -> None:

@@ -295,7 +295,7 @@ def _initial_value(name: str, dims: dims_.Dims, dtype: Any, initializer: Any) ->
 
 
 @export("get_local_variable")
-def get_local_variable(name: str, *args: Any, collections: Any = None, **kwargs: Any) -> Any:
+def get_local_variable(name: str, *args: Any, **kwargs: Any) -> Any:
     """`get_variable`, for a variable that is neither trained nor saved."""
-    kwargs["trainable"] = False
-    return get_variable(name, *args, collections=[*(collections or ()), GraphKeys.LOCAL_VARIABLES], **kwargs)
+    kwargs.update(trainable=False, collections=[*(kwargs.get("collections") or ()), GraphKeys.LOCAL_VARIABLES])
+    return get_variable(name, *args, **kwargs)

@@ -16,7 +16,7 @@ class DType:
         self.as_datatype_enum = number
         self.numpy: np.dtype[Any] = np.dtype(numpy)
         self.as_numpy_dtype = object if self.numpy.kind == "O" else self.numpy.type
-        self.size = self.numpy.itemsize
+        self.size: int = self.numpy.itemsize
         self.is_bool = self.numpy.kind == "b"
         self.is_integer = self.numpy.kind in "iu"
         self.is_unsigned = self.numpy.kind == "u"

@@ -70,7 +70,7 @@ def _move_sizes(definition: OpDef, inputs: Sequence[Spec], attrs: Attrs, outputs
         elif spec.value is not None:
             arrays.append(spec.value.astype(object))
         elif spec.size is not None and spec.size <= SMALL:
-            arrays.append(np.full(spec.dims, None) if spec.partial is None else spec.partial)  # type: ignore[arg-type]
+            arrays.append(np.full(spec.shape, None) if spec.partial is None else spec.partial)
         else:
             return
     with contextlib.suppress(ValueError):

@@ -1,6 +1,6 @@
 """What is known of a value before it is computed."""
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -50,6 +50,12 @@ class Spec:
     @property
     def size(self) -> Dim:
         return dims_.size(self.dims)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The dims of a value whose shape is known to be known."""
+        assert self.dims is not None and None not in self.dims
+        return cast(tuple[int, ...], self.dims)
 
     def scalar(self, what: str) -> Any:
         """The single element, or None when it is unknown."""

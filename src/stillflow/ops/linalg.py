@@ -33,7 +33,7 @@ def _matmul(xp: ArrayModule, a: Array, b: Array, *, transpose_a: bool, transpose
 
 def _product_gradients(op_type: str, flags: tuple[str, str]) -> tuple[Any, Any]:
     def product(a: Tensor, b: Tensor, flip_a: bool, flip_b: bool) -> Any:
-        return apply(op_type, a, b, **dict(zip(flags, (flip_a, flip_b), strict=True)))
+        return apply(op_type, a, b, name=None, **{flags[0]: flip_a, flags[1]: flip_b})
 
     def operands(op: Operation) -> tuple[Tensor, Tensor, bool, bool]:
         # The batched op's flags conjugate as they transpose, and the plain op's do not.

@@ -21,6 +21,18 @@ _KEY_STEPS = np.outer(np.arange(10), [0x9E3779B9, 0xBB67AE85]).astype(np.uint64)
 
 def blocks(xp: ArrayModule, stream: Array, offsets: Array) -> Array:
     """The four uint32 words of each block at these offsets from the stream's position."""
+    if xp is np:
+        halves = _rounds(xp, stream, offsets)
+    else:
+        from jax import lax
+
+        # A conditional keeps XLA from fusing the rounds into their consumer, which is ten times slower.
+        # No stream reaches the last block.
+        halves = lax.cond(~stream[2] > 0, lambda: _rounds(xp, stream, offsets), lambda: (offsets, offsets))
+    return xp.stack(halves, -1).view(np.uint32)
+
+
+def _rounds(xp: ArrayModule, stream: Array, offsets: Array) -> tuple[Array, Array]:
     seed, seed2, position = stream
     keys = (xp.stack([seed & _LOW, seed >> _HALF]) + _KEY_STEPS) & _LOW
     counter = position + offsets
@@ -28,7 +40,7 @@ def blocks(xp: ArrayModule, stream: Array, offsets: Array) -> Array:
     for round_ in range(len(_KEY_STEPS)):
         p, q = w0 * _MULTIPLIERS[0], w2 * _MULTIPLIERS[1]
         w0, w1, w2, w3 = (q >> _HALF) ^ w1 ^ keys[round_, 0], q & _LOW, (p >> _HALF) ^ w3 ^ keys[round_, 1], p & _LOW
-    return xp.stack([word.astype(np.uint32) for word in (w0, w1, w2, w3)], -1)
+    return w0 | w1 << _HALF, w2 | w3 << _HALF
 
 
 def words(xp: ArrayModule, stream: Array, count: int) -> Array:

@@ -126,7 +126,7 @@ def _stitch_shape(*inputs: Spec) -> Spec:
 
 
 def _stitch(xp: ArrayModule, *inputs: Array) -> Array:
-    merged = np.zeros(_stitch_shape(*map(Spec.of, inputs)).dims, inputs[-1].dtype)  # type: ignore[arg-type]
+    merged = np.zeros(_stitch_shape(*map(Spec.of, inputs)).shape, inputs[-1].dtype)
     for indices, data in _halves(inputs):
         merged[indices] = data
     return merged

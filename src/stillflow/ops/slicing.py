@@ -33,7 +33,7 @@ Index = tuple[Any, ...]
 
 def encode(key: Any) -> tuple[list[Any], dict[str, int]]:
     """A Python subscript as the begin, end and strides of a strided slice, and its masks."""
-    begin, end, strides = [], [], []
+    parts: list[list[Any]] = [[], [], []]
     masks = dict.fromkeys(MASKS, 0)
     for position, entry in enumerate(key if isinstance(key, list | tuple) else [key]):
         if isinstance(entry, slice):
@@ -46,11 +46,11 @@ def encode(key: Any) -> tuple[list[Any], dict[str, int]]:
             bounds, flags = [0, 0, 1], ["new_axis_mask" if entry is None else "ellipsis_mask"]
         else:
             bounds, flags = [_checked(entry), entry + 1, 1], ["shrink_axis_mask"]
-        for part, bound in zip((begin, end, strides), bounds, strict=True):
+        for part, bound in zip(parts, bounds, strict=True):
             part.append(_checked(bound))
         for flag in flags:
             masks[flag] |= 1 << position
-    return [begin, end, strides], masks
+    return parts, masks
 
 
 def _checked(index: Any) -> Any:
@@ -108,8 +108,8 @@ def decode(begin: Sequence[Dim], end: Sequence[Dim], strides: Sequence[Dim], **m
     return tuple(index)
 
 
-def decode_specs(begin: Spec, end: Spec, strides: Spec, **masks: int) -> Index | None:
-    parts = [spec.vector("each of begin, end and strides") for spec in (begin, end, strides)]
+def decode_specs(*bounds: Spec, **masks: int) -> Index | None:
+    parts = [spec.vector("each of begin, end and strides") for spec in bounds]
     return None if None in parts else decode(*parts, **masks)  # type: ignore[arg-type]
 
 

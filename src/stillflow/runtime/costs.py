@@ -6,12 +6,14 @@ at the same step on every run, and prints the same numbers.
 
 from collections.abc import Iterable, Sequence
 
-from stillflow.runtime.program import Step
+from stillflow.runtime.program import Program, Step
 
-STARTING_XLA = 600_000.0
-XLA_CALL = 14.0
+STARTING_XLA = 900_000.0
+XLA_CALL = 18.0
+SMALL_PROGRAM = 100.0
+"""Below this, XLA would spend longer scheduling a program's ops than running them."""
 
-_NUMPY_CALL = 0.55
+_NUMPY_CALL = 0.6
 _XLA_STEP = 0.08
 _PER_ELEMENT = 0.0003
 _PER_FLOP = 1 / 120_000
@@ -42,6 +44,14 @@ def on_xla(steps: Sequence[Step]) -> float:
     return passes + flops(steps) * _PER_FLOP
 
 
+def saving(program: Program) -> float:
+    """What one run gains on XLA. A run that returns nothing can be queued, which spares it the call."""
+    return on_numpy(program.steps) - on_xla(program.steps) - XLA_CALL * bool(program.results)
+
+
 def compiling(steps: Sequence[Step]) -> float:
-    """Most of the time goes to LLVM, and most of that to unrolling matrix products."""
-    return 50_000 + sum(40_000 if step.definition.flops else 2_000 + 500 * step.definition.calls for step in steps)
+    """Most of the time goes to LLVM. In a small program, most of that goes to unrolling matrix products."""
+    unrolling = 0.0
+    if on_xla(steps) < SMALL_PROGRAM:
+        unrolling = sum(min(120_000, 15_000 + 15 * flops([step])) for step in steps if step.definition.flops)
+    return 50_000 + unrolling + sum(2_000 + 500 * step.definition.calls for step in steps)

@@ -1,6 +1,5 @@
 """Running a plan: choosing a program for the feeds' shapes, and an executor for the program."""
 
-import operator
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +12,7 @@ from stillflow.runtime.engine import Engine, Queue
 from stillflow.runtime.lowering import lower
 from stillflow.runtime.plan import Plan
 from stillflow.runtime.program import Executable, Program
+from stillflow.runtime.source import Source
 
 _EAGER_VARIANTS = 4
 """So many sets of shapes get a program of their own at first sight. Later ones must recur."""
@@ -20,31 +20,30 @@ _SIGHTINGS = 12
 _MAX_VARIANTS = 256
 _MAX_TRACKED = 4096
 
-_shape_of = operator.attrgetter("shape")
-
 
 class _Variant:
-    """A program for one set of shapes. It runs on NumPy until that has cost as much as compiling would."""
+    """A program for one set of shapes. It runs on NumPy until XLA would have saved what compiling costs."""
 
     def __init__(self, program: Program, engine: Engine, compiles: bool) -> None:
         self.queue: Queue | None = None
-        self.spent = 0.0
+        self.forgone = 0.0
         self.run: Executable = host.build(program)
         self._engine, self._program, self._on_numpy = engine, program, self.run
         if compiles and engine.xla_is_safe and engine.forced != "numpy" and program.steps:
-            self._cost = costs.on_numpy(program.steps)
+            self._saving = costs.saving(program)
             self._price = 0.0 if engine.forced else costs.compiling(program.steps)
             self._session_price = 0.0 if engine.forced else self._price + costs.STARTING_XLA
-            self.run = self._run_and_count
+            if self._saving > 0 or engine.forced:
+                self.run = self._run_and_count
 
     def _run_and_count(self, *feeds: Array) -> Sequence[Array]:
         engine = self._engine
-        if self.spent >= self._price and engine.spent >= self._session_price:
+        if self.forgone >= self._price and engine.forgone >= self._session_price:
             self._compile()
             engine.queue = self.queue
             return self.run(*feeds)
-        self.spent += self._cost
-        engine.spent += self._cost
+        self.forgone += self._saving
+        engine.forgone += self._saving
         return self._on_numpy(*feeds)
 
     def _compile(self) -> None:
@@ -64,44 +63,55 @@ class Dispatcher:
         self._plan, self._engine = plan, engine
         self._by_value: list[int] = []
         """The feeds that decide shapes, and so join the key with their elements."""
-        self._forget()
-
-    def _forget(self) -> None:
-        self._generation = self._engine.store.generation
         self._variants: dict[Any, _Variant] = {}
         self._sightings: Counter[Any] = Counter()
         self._general: _Variant | None = None
+        engine.store.dependents.add(self)
+
+    def forget(self) -> None:
+        self._variants.clear()
+        self._sightings.clear()
+        self._general = None
 
     @property
     def worth(self) -> float:
-        """The cost that its programs have run up, which forgetting them would set back."""
-        return sum(variant.spent for variant in self._variants.values())
+        """How far its programs have come toward XLA, which forgetting them would undo."""
+        return sum(variant.forgone for variant in self._variants.values())
 
-    def run(self, feeds: list[Array]) -> Sequence[Array]:
-        engine = self._engine
-        with engine.lock:
-            if self._generation != engine.store.generation:
-                self._forget()
-            key = tuple(map(_shape_of, feeds))
-            if self._by_value:
-                key += tuple([feeds[i].tobytes() if feeds[i].size <= SMALL else None for i in self._by_value])
-            variant = self._variants.get(key) or self._choose(key, feeds)
-            if engine.queue is not variant.queue:
-                engine.drain()
-                engine.queue = variant.queue
-            return variant.run(*feeds)
+    def write_run(self, source: Source, feeds: list[str]) -> None:
+        """Adds the lines that run the plan on these arrays, and leave its fetches in result0, result1 and so on."""
+        engine, arguments = source.bind(self._engine), ", ".join(feeds)
+        results = [f"result{number}" for number in range(len(self._plan.fetches))]
+        source.lines += [
+            f"with {source.bind(self._engine.lock)}:",
+            f"    variant = {source.bind(self._variants.get)}(({''.join(f'{feed}.shape,' for feed in feeds)}))",
+            f"    if variant is None or variant.queue is not {engine}.queue:",
+            f"        variant = {source.bind(self._switch)}({arguments})",
+            f"    [{', '.join(results)}] = variant.run({arguments})",
+        ]
 
-    def _choose(self, key: Any, feeds: list[Array]) -> _Variant:
+    def _switch(self, *feeds: Array) -> _Variant:
+        variant = self._variants.get(self._key(feeds)) or self._choose(feeds)
+        if self._engine.queue is not variant.queue:
+            self._engine.drain()
+            self._engine.queue = variant.queue
+        return variant
+
+    def _key(self, feeds: Sequence[Array]) -> tuple[Any, ...]:
+        values = [feeds[i].tobytes() if feeds[i].size <= SMALL else None for i in self._by_value]
+        return *[feed.shape for feed in feeds], *values
+
+    def _choose(self, feeds: Sequence[Array]) -> _Variant:
         for tensor, feed in zip(self._plan.feeds, feeds, strict=True):
             if not dims_.fits(tensor.spec.dims, feed.shape):
                 reason = f"Cannot feed value of shape {feed.shape} for Tensor {tensor.name!r}, which has shape"
                 raise ValueError(tensor.op.blame(f"{reason} '{tensor.shape}'"))
         if len(self._sightings) > _MAX_TRACKED:
             self._sightings.clear()
-        self._sightings[key] += 1
+        self._sightings[key := self._key(feeds)] += 1
         recurs = self._sightings[key] >= _SIGHTINGS and len(self._variants) < _MAX_VARIANTS
         if recurs or len(self._variants) < _EAGER_VARIANTS or self._engine.forced == "xla":
-            return self._specialize(key, feeds)
+            return self._specialize(feeds)
         if self._general is not None:
             return self._general
         specs = [Spec(tensor.spec.dtype, tensor.spec.dims) for tensor in self._plan.feeds]
@@ -110,18 +120,18 @@ class Dispatcher:
         self._general = variant if lasting else None
         return variant
 
-    def _specialize(self, key: Any, feeds: list[Array]) -> _Variant:
+    def _specialize(self, feeds: Sequence[Array]) -> _Variant:
         specs = [Spec(tensor.spec.dtype, feed.shape) for tensor, feed in zip(self._plan.feeds, feeds, strict=True)]
         for i in self._by_value:
             specs[i].value = feeds[i].copy() if feeds[i].size <= SMALL else None
         program, lasting = lower(self._plan, specs, self._engine.store)
-        if deciding := [i for i in _feeds_deciding_shapes(program) if i not in self._by_value]:
+        if deciding := _feeds_deciding_shapes(program):
             self._by_value += deciding
-            self._forget()
-            return self._specialize(key + tuple(feeds[i].tobytes() for i in deciding), feeds)
+            self.forget()
+            return self._specialize(feeds)
         variant = _Variant(program, self._engine, compiles=lasting)
         if lasting:
-            self._variants[key] = variant
+            self._variants[self._key(feeds)] = variant
         return variant
 
 

@@ -30,8 +30,8 @@ class Engine:
         self.store = Store()
         self.lock = threading.RLock()
         self.queue: Queue | None = None
-        self.spent = 0.0
-        """The estimated cost of all runs on NumPy that XLA would have made cheaper."""
+        self.forgone = 0.0
+        """What XLA would have saved, by estimate, on all the runs that NumPy has made."""
         _engines.add(self)
         keep_freed_memory()
 
@@ -63,7 +63,7 @@ def _in_child() -> None:
     if "jax" in sys.modules:
         Engine.xla_is_safe = False
         for engine in _forking.held:
-            engine.store.generation += 1
+            engine.store.invalidate()
     _in_parent()
 
 

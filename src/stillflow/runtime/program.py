@@ -53,7 +53,7 @@ class Step:
         guard, attrs = self.guard, self.attrs
         assert guard is not None
         # A guard reads only the shapes of the other inputs.
-        stand_ins = [np.broadcast_to(0, spec.dims or ()) if spec.value is None else spec.value for spec in self.inputs]
+        stand_ins = [np.broadcast_to(0, spec.shape) if spec.value is None else spec.value for spec in self.inputs]
         template = kernel_arguments(self.definition, stand_ins)
 
         def check(*operands: Array) -> tuple[()]:

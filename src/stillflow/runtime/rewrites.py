@@ -62,7 +62,7 @@ def _drop_trivial_reduction(emit: Emit, output: Spec, x: Spec, axes: Spec, **_: 
 @_rewrites("ZerosLike")
 def _constant_zeros(emit: Emit, output: Spec, x: Spec) -> Spec | None:
     """zeros_like(x) needs only the shape."""
-    return emit("ZerosLike", np.broadcast_to(np.zeros((), x.dtype.numpy), x.dims or ())) if x.size else None
+    return emit("ZerosLike", np.broadcast_to(np.zeros((), x.dtype.numpy), x.shape)) if x.size else None
 
 
 @_rewrites("Mul")

@@ -1,6 +1,8 @@
 """A session's state: the values of its variables and the positions of its random streams."""
 
-import secrets
+import os
+import weakref
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +40,8 @@ class Store:
     def __init__(self) -> None:
         self.arena = words.buffer(_ARENA_WORDS)  # The system commits its pages only as they are used.
         self.generation = 0
-        """Changes when programs made earlier no longer hold."""
+        self.dependents: weakref.WeakSet[Any] = weakref.WeakSet()
+        """Whatever keeps programs, and must `forget` them when they no longer hold."""
         self._slots: dict[Operation, Slot] = {}
         self._used = 0
 
@@ -50,7 +53,7 @@ class Store:
             seeds = op.attrs["seed"], op.attrs["seed2"]
             slot = Slot(op, Spec(dtypes.uint64, (3,)))
             self._place(slot)
-            slot.value[:2] = seeds if any(seeds) else (secrets.randbits(64), secrets.randbits(64))
+            slot.value[:2] = seeds if any(seeds) else np.frombuffer(os.urandom(16), np.uint64)
             slot.ready = True
             self._slots[op] = slot
         return self._slots[op]
@@ -67,12 +70,17 @@ class Store:
         if end <= len(self.arena):
             self._used, slot.offset, slot.value = end, offset, words.view(self.arena, offset, slot.spec)
         else:
-            slot.value = np.zeros(slot.spec.dims or (), slot.spec.dtype.numpy)
+            slot.value = np.zeros(slot.spec.shape, slot.spec.dtype.numpy)
 
     def loosen(self, slot: Slot) -> None:
         """Lets a variable take any shape from now on."""
         slot.spec, slot.offset = Spec(slot.spec.dtype, None), None
+        self.invalidate()
+
+    def invalidate(self) -> None:
         self.generation += 1
+        for dependent in self.dependents:
+            dependent.forget()
 
     def bring_to_host(self) -> None:
         for slot in self._slots.values():

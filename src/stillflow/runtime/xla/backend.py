@@ -14,8 +14,8 @@ import numpy as np
 from jaxlib import xla_client
 
 from stillflow.core.spec import Array
-from stillflow.runtime import costs
 from stillflow.runtime.program import Step
+from stillflow.runtime.source import Source
 from stillflow.runtime.xla import cache, tuning
 
 Device = Any
@@ -27,7 +27,7 @@ _GPU_MICROSECONDS = 500.0
 @functools.cache
 def _cpu() -> Device:
     # Our own client runs in the calling thread, and leaves JAX's global ones unstarted.
-    client = xla_client.make_cpu_client(asynchronous=False)
+    client: Any = xla_client.make_cpu_client(asynchronous=False)
     # A forked child would hang in the client's destructor, waiting for threads that it does not have.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
     return client.local_devices()[0]
@@ -84,13 +84,13 @@ def window(buffer: Array, device: Device) -> Array:
     return buffer
 
 
-def words_of(device: Device) -> Callable[[Array], memoryview]:
-    """Waits for an output, and gives the host its words."""
-    return _host_words if device.platform != "cpu" else lambda array: memoryview(array).cast("B").cast("I")
-
-
-def _host_words(array: Array) -> memoryview:
-    return memoryview(np.asarray(array))
+def write_call(source: Source, compiled: Any, device: Device, arguments: list[str], large_outputs: list[str]) -> None:
+    """Adds the lines that call a compiled function and wait for it. Its first output is left in `packed`, as words."""
+    outputs = ", ".join(f"[{name}]" for name in ("packed", *large_outputs))
+    call = f"{source.bind(compiled)}([{', '.join(arguments)}])"
+    source.lines.append(f"[{outputs}] = {call}.disassemble_into_single_device_arrays()")
+    on_host = "packed" if device.platform == "cpu" else f"{source.bind(np.asarray)}(packed)"
+    source.lines.append(f"packed = memoryview({on_host}).cast('B').cast('I')")
 
 
 def compile_function(
@@ -99,7 +99,7 @@ def compile_function(
     donated: Sequence[int],
     device: Device,
     steps: Sequence[Step],
-) -> Callable[[list[Array]], Sequence[Array]]:
+) -> Callable[[list[Array]], Any]:
     """Compiles the steps' function for arguments of the given shapes and dtypes. The result takes them as a list."""
     sharding = jax.sharding.SingleDeviceSharding(device)
 
@@ -113,14 +113,11 @@ def compile_function(
         if device.platform == "cpu":
             # XLA's tuning options come and go, and none of them is needed for a right answer.
             with contextlib.suppress(jax.errors.JaxRuntimeError):
-                compiled = compile_with(*tuning.tune(function, shapes, costs.on_xla(steps), costs.flops(steps)))
+                compiled = compile_with(*tuning.tune(function, shapes, steps))
         compiled = compiled or compile_with(function, {})
-    execute = compiled.runtime_executable().execute_sharded
-
-    def call(values: list[Array]) -> Sequence[Array]:
-        # Straight to the runtime: JAX's checks of the arguments would cost as much as a small step.
-        return [shards[0] for shards in execute(values).disassemble_into_single_device_arrays()]
+    # Straight to the runtime: JAX's checks of the arguments would cost as much as a small step.
+    execute: Callable[[list[Array]], Any] = compiled.runtime_executable().execute_sharded
 
     if device.platform == "cpu":
-        return call
-    return lambda values: call([put(value, device) if isinstance(value, np.ndarray) else value for value in values])
+        return execute
+    return lambda values: execute([put(value, device) if isinstance(value, np.ndarray) else value for value in values])

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jaxlib
 import platformdirs
 from jax.experimental import serialize_executable
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found, unused-ignore]
@@ -22,10 +23,10 @@ _DIGEST_BYTES = 32
 
 def compile_once(lowered: Any, options: dict[str, Any], device: Any) -> Callable[..., Any]:
     machine = platform.machine(), __cpu_features__, os.cpu_count(), device.device_kind, device.client.platform_version
-    key = repr((jax.__version__, jax.lib.__version__, os.environ.get("XLA_FLAGS"), machine, options, lowered.as_text()))
+    key = repr((jax.__version__, jaxlib.__version__, os.environ.get("XLA_FLAGS"), machine, options, lowered.as_text()))
     directory = _private_directory()
     path = directory and directory / f"{hashlib.sha256(key.encode()).hexdigest()}.xla"
-    compiled: Callable[..., Any] | None = path and _load(path, device)
+    compiled: Callable[..., Any] | None = _load(path, device) if path else None
     if compiled is None:
         compiled = lowered.compile(options)
         if path:
@@ -56,7 +57,8 @@ def _load(path: Path, device: Any) -> Any:
         return None
     with contextlib.suppress(OSError):
         path.touch()
-    return serialize_executable.deserialize_and_load(*pickle.loads(payload), device.client, [device])
+    executable, in_tree, out_tree = pickle.loads(payload)
+    return serialize_executable.deserialize_and_load(executable, in_tree, out_tree, device.client, [device])
 
 
 def _save(path: Path, payload: bytes) -> None:

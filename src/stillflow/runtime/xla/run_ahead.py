@@ -52,11 +52,11 @@ def build(program: Program, store: Store, device: backend.Device, capacity: int)
     compiled = backend.compile_function(loop, signature, state.donated_positions, device, program.steps)
     length = memoryview(queue[0, -1:])
 
-    source = Source(call=compiled, words_of=backend.words_of(device), length=length)
+    source = Source(length=length)
     source.lines.append("if not length[0]: return")
     arguments = [*state.name_arguments(source), source.bind(backend.window(queue, device))]
-    source.lines.append(f"[{', '.join(['packed', *state.written_names])}] = call([{', '.join(arguments)}])")
-    source.lines += ["packed = words_of(packed)", "length[0] = 0", *state.stores(source)]
+    backend.write_call(source, compiled, device, arguments, state.written_names)
+    source.lines += ["length[0] = 0", *state.stores(source)]
     drain = state.shield(source.function([]))
 
     source = Source(drain=drain, length=length)

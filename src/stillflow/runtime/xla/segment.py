@@ -1,7 +1,8 @@
 """A compiled program that runs when it is called."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -46,19 +47,15 @@ def build(program: Program, store: Store, device: backend.Device) -> Executable:
     return state.shield(_caller(program, compiled, state, feeds, results))
 
 
-def _caller(
-    program: Program, compiled: Callable[..., Sequence[Array]], state: StateLink, feeds: _Packed, results: _Packed
-) -> Executable:
-    source = Source(array=np.array, call=compiled, words_of=backend.words_of(state.device))
+def _caller(program: Program, compiled: Any, state: StateLink, feeds: _Packed, results: _Packed) -> Executable:
+    source = Source(array=np.array)
     lines, bind = source.lines, source.bind
     names = {spec: f"feed{number}" for number, spec in enumerate(program.feeds)}
     lines += [f"{bind(view)}[...] = {names[spec]}" for spec, view in feeds.views.items()]
     arguments = [*state.name_arguments(source), bind(backend.window(feeds.buffer, state.device))]
     arguments += [f"{bind(backend.put)}({names[spec]}, {bind(state.device)})" for spec in feeds.others]
     large = {spec: f"result{number}" for number, spec in enumerate(results.others)}
-    outputs = ["packed", *state.written_names, *large.values()]
-    lines.append(f"[{', '.join(outputs)}] = call([{', '.join(arguments)}])")
-    lines.append("packed = words_of(packed)")
+    backend.write_call(source, compiled, state.device, arguments, [*state.written_names, *large.values()])
     if any(step.guard for step in program.steps):
         # The state is as it was, and NumPy can say what went wrong.
         on_numpy = bind(functools.cache(lambda: host.build(program)))

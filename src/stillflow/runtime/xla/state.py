@@ -84,7 +84,7 @@ class StateLink:
         return slot.value
 
     def stores(self, source: Source, only_donated: bool = False) -> list[str]:
-        """In the calling code: lines that store `packed` and the large writes. With no call, Ctrl-C cannot split them."""
+        """In the calling code: lines that store the outputs. They hold no call, so Ctrl-C cannot split them."""
         pairs = zip(self._large_writes, self.written_names, strict=True)
         lines = [
             f"{source.bind(slot)}.value = {name}" for slot, name in pairs if not only_donated or slot in self.donated

@@ -1,13 +1,15 @@
 """How to compile a small program for a CPU, where scheduling its ops would take longer than running them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-_SMALL_MICROSECONDS = 100.0
+from stillflow.runtime import costs
+from stillflow.runtime.program import Step
+
 # In one thread, JAX 0.10 emits tiled matrix products. Later releases emit plain loops, which suit only tiny ones.
 _TILES_PRODUCTS = jax.__version_info__ < (0, 11)
 _TINY_FLOPS = 100_000
@@ -15,13 +17,13 @@ _NEEDS_THE_RUNTIME = re.compile(r"\b(sort|top_k|scatter|custom_call|ffi_call|fft
 
 
 def tune(
-    function: Callable[..., Any], shapes: list[Any], microseconds: float, flops: float
+    function: Callable[..., Any], shapes: list[Any], steps: Sequence[Step]
 ) -> tuple[Callable[..., Any], dict[str, Any]]:
     """The function to compile in its place, and the compiler's options."""
-    if microseconds >= _SMALL_MICROSECONDS:
+    if costs.on_xla(steps) >= costs.SMALL_PROGRAM:
         return function, {}
     options = {"xla_backend_optimization_level": 1, "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-    if not (_TILES_PRODUCTS or flops <= _TINY_FLOPS):
+    if not (_TILES_PRODUCTS or costs.flops(steps) <= _TINY_FLOPS):
         return function, options
     options |= {"xla_cpu_multi_thread_eigen": False, "xla_cpu_experimental_ynn_fusion_type": ""}
     inner = jax.jit(function)
