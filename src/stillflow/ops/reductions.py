@@ -39,7 +39,7 @@ def _reduction(name: str, reduce: Rule, gradient: Rule | None, types: frozenset[
 
 
 def _sum(xp: ArrayModule, x: Array, axes: tuple[int, ...], keep: bool) -> Array:
-    return np.add.reduce(x, axes, x.dtype, keepdims=keep) if xp is np else x.sum(axes, x.dtype, keepdims=keep)
+    return xp.add.reduce(x, axes, x.dtype, keepdims=keep) if xp is np else x.sum(axes, x.dtype, keepdims=keep)
 
 
 def _mean(xp: ArrayModule, x: Array, axes: tuple[int, ...], keep: bool) -> Array:

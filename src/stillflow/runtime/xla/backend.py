@@ -113,7 +113,7 @@ def compile_function(
         if device.platform == "cpu":
             # XLA's tuning options come and go, and none of them is needed for a right answer.
             with contextlib.suppress(jax.errors.JaxRuntimeError):
-                compiled = compile_with(*tuning.tune(function, shapes, steps))
+                compiled = compile_with(*tuning.tune(function, shapes, steps, bool(donated)))
         compiled = compiled or compile_with(function, {})
     # Straight to the runtime: JAX's checks of the arguments would cost as much as a small step.
     execute: Callable[[list[Array]], Any] = compiled.runtime_executable().execute_sharded

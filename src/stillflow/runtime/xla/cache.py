@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jaxlib
+import jaxlib.version
 import platformdirs
 from jax.experimental import serialize_executable
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found, unused-ignore]
@@ -23,7 +23,9 @@ _DIGEST_BYTES = 32
 
 def compile_once(lowered: Any, options: dict[str, Any], device: Any) -> Callable[..., Any]:
     machine = platform.machine(), __cpu_features__, os.cpu_count(), device.device_kind, device.client.platform_version
-    key = repr((jax.__version__, jaxlib.__version__, os.environ.get("XLA_FLAGS"), machine, options, lowered.as_text()))
+    key = repr(
+        (jax.__version__, jaxlib.version.__version__, os.environ.get("XLA_FLAGS"), machine, options, lowered.as_text())
+    )
     directory = _private_directory()
     path = directory and directory / f"{hashlib.sha256(key.encode()).hexdigest()}.xla"
     compiled: Callable[..., Any] | None = _load(path, device) if path else None

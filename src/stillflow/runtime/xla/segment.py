@@ -64,7 +64,8 @@ def _caller(program: Program, compiled: Any, state: StateLink, feeds: _Packed, r
         lines.append(f"    return {on_numpy}()({', '.join(names.values())})")
     lines += state.stores(source)
     if len(results.specs) > 1:
-        lines.append(f"{bind(memoryview(results.buffer))}[:] = packed[{state.word_count}:]")
+        end = state.word_count + len(results.buffer)
+        lines.append(f"{bind(memoryview(results.buffer))}[:] = packed[{state.word_count}:{end}]")
     copies = [f"array({large[s]})" if s in large else _copy(source, results.views[s]) for s in program.results]
     lines.append(f"return [{', '.join(copies)}]")
     return source.function(list(names.values()))

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from stillflow.runtime import costs
@@ -17,17 +19,24 @@ _NEEDS_THE_RUNTIME = re.compile(r"\b(sort|top_k|scatter|custom_call|ffi_call|fft
 
 
 def tune(
-    function: Callable[..., Any], shapes: list[Any], steps: Sequence[Step]
+    function: Callable[..., Any], shapes: list[Any], steps: Sequence[Step], donates: bool
 ) -> tuple[Callable[..., Any], dict[str, Any]]:
-    """The function to compile in its place, and the compiler's options."""
+    """The function to compile in its place, whose first output may have more words, and the compiler's options."""
     if costs.on_xla(steps) >= costs.SMALL_PROGRAM:
         return function, {}
     options = {"xla_backend_optimization_level": 1, "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
     if not (_TILES_PRODUCTS or costs.flops(steps) <= _TINY_FLOPS):
         return function, options
     options |= {"xla_cpu_multi_thread_eigen": False, "xla_cpu_experimental_ynn_fusion_type": ""}
-    inner = jax.jit(function)
-    if _NEEDS_THE_RUNTIME.search(str(inner.trace(*shapes).jaxpr)):
+
+    @jax.jit
+    def inner(*arguments: Any) -> tuple[Any, ...]:
+        # The emitter of single kernels aborts on a parameter that nothing uses, so each leaves a word at the end.
+        packed, *rest = function(*arguments)
+        traces = [argument.ravel()[:1].view(np.uint8)[:1].astype(np.uint32) for argument in arguments]
+        return jnp.concatenate([packed, *traces]), *rest
+
+    if donates or _NEEDS_THE_RUNTIME.search(str(inner.trace(*shapes).jaxpr)):
         return inner, options
 
     def as_one_kernel(*arguments: Any) -> tuple[Any, ...]:
