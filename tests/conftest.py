@@ -1,10 +1,18 @@
 import pytest
 
 import stillflow as tf
+from stillflow.runtime.xla import backend
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="send every compiled program to the GPU, however small")
 
 
 @pytest.fixture(autouse=True)
-def _isolated(monkeypatch, tmp_path_factory):
+def _isolated(monkeypatch, tmp_path_factory, request):
+    if request.config.getoption("--gpu"):
+        assert backend._gpu(), "JAX finds no GPU"
+        monkeypatch.setattr(backend, "_GPU_MICROSECONDS", 0)
     monkeypatch.setenv("STILLFLOW_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.delenv("STILLFLOW_EXECUTOR", raising=False)
     tf.reset_default_graph()
