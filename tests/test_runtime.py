@@ -269,17 +269,27 @@ def test_the_cache_spares_the_compiler_and_survives_damage(tmp_path, monkeypatch
     assert len(saved) == 2
 
 
-def test_memory_stays_flat_and_closing_frees_the_state(executor):
-    x, loss, train = regression()
-    session, feed = started(), {x: np.ones((2, 3))}
-    session.run(train, feed), session.run(loss, feed)
-    tracemalloc.start()
-    for step in range(3000):
-        session.run(train if step % 10 else loss, feed)
-    gc.collect()
-    grown, _ = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert grown < 20_000
+@pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="reads the resident size from /proc")
+@pytest.mark.parametrize("fetched", [False, True])
+def test_memory_stays_flat(tmp_path, executor, fetched):
+    program = f"""
+        import tensorflow as tf
+        v, x = tf.Variable(0.0), tf.placeholder(tf.float32, [])
+        step, session = v.assign_add(x){"" if fetched else ".op"}, tf.Session()
+        session.run(v.initializer)
+        for _ in range(2):
+            for _ in range(40_000):
+                session.run(step, {{x: 1}})
+            print(open("/proc/self/statm").read().split()[1])
+    """
+    first, second = map(int, run_program(tmp_path, program).split())
+    assert (second - first) * os.sysconf("SC_PAGESIZE") < 1_000_000
+
+
+def test_closing_frees_the_state(executor):
+    x, _, train = regression()
+    session = started()
+    session.run(train, {x: np.ones((2, 3))})
     store = weakref.ref(session._engine.store)
     session.close()
     gc.collect()

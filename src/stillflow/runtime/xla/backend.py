@@ -86,9 +86,7 @@ def window(buffer: Array, device: Device) -> Array:
 
 def write_call(source: Source, compiled: Any, device: Device, arguments: list[str], large_outputs: list[str]) -> None:
     """Adds the lines that call a compiled function and wait for it. Its first output is left in `packed`, as words."""
-    outputs = ", ".join(f"[{name}]" for name in ("packed", *large_outputs))
-    call = f"{source.bind(compiled)}([{', '.join(arguments)}])"
-    source.lines.append(f"[{outputs}] = {call}.disassemble_into_single_device_arrays()")
+    source.lines.append(f"[{', '.join(['packed', *large_outputs])}] = {source.bind(compiled)}({', '.join(arguments)})")
     on_host = "packed" if device.platform == "cpu" else f"{source.bind(np.asarray)}(packed)"
     source.lines.append(f"packed = memoryview({on_host}).cast('B').cast('I')")
 
@@ -99,25 +97,27 @@ def compile_function(
     donated: Sequence[int],
     device: Device,
     steps: Sequence[Step],
-) -> Callable[[list[Array]], Any]:
-    """Compiles the steps' function for arguments of the given shapes and dtypes. The result takes them as a list."""
+) -> Callable[..., Any]:
+    """Compiles the steps' function for arguments of the given shapes and dtypes."""
     sharding = jax.sharding.SingleDeviceSharding(device)
 
-    def compile_with(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    def compile_with(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
         lowered = jax.jit(function, donate_argnums=tuple(donated), keep_unused=True).lower(*shapes)
         return cache.compile_once(lowered, options, device)
 
     with _our_settings(device):
         shapes = [jax.ShapeDtypeStruct(shape, dtype, sharding=sharding) for shape, dtype in arguments]
-        compiled = None
+        compiled: Callable[..., Any] | None = None
         if device.platform == "cpu":
             # XLA's tuning options come and go, and none of them is needed for a right answer.
             with contextlib.suppress(jax.errors.JaxRuntimeError):
                 compiled = compile_with(*tuning.tune(function, shapes, steps, bool(donated)))
         compiled = compiled or compile_with(function, {})
-    # Straight to the runtime: JAX's checks of the arguments would cost as much as a small step.
-    execute: Callable[[list[Array]], Any] = compiled.runtime_executable().execute_sharded
+    if all(dtype.itemsize < 8 for _, dtype in arguments):
+        return compiled
 
-    if device.platform == "cpu":
-        return execute
-    return lambda values: execute([put(value, device) if isinstance(value, np.ndarray) else value for value in values])
+    def call_with_wide_types(*values: Array) -> Any:
+        with jax.enable_x64(True):
+            return compiled(*values)
+
+    return call_with_wide_types

@@ -53,7 +53,7 @@ def _caller(program: Program, compiled: Any, state: StateLink, feeds: _Packed, r
     names = {spec: f"feed{number}" for number, spec in enumerate(program.feeds)}
     lines += [f"{bind(view)}[...] = {names[spec]}" for spec, view in feeds.views.items()]
     arguments = [*state.name_arguments(source), bind(backend.window(feeds.buffer, state.device))]
-    arguments += [f"{bind(backend.put)}({names[spec]}, {bind(state.device)})" for spec in feeds.others]
+    arguments += [names[spec] for spec in feeds.others]
     large = {spec: f"result{number}" for number, spec in enumerate(results.others)}
     backend.write_call(source, compiled, state.device, arguments, [*state.written_names, *large.values()])
     if any(step.guard for step in program.steps):
