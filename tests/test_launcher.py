@@ -59,6 +59,18 @@ def test_install_works_in_a_plain_interpreter():
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "-3\n"
 
 
+def test_a_spawned_worker_gets_the_same_release(tmp_path):
+    program = """
+        import multiprocessing, tensorflow as tf
+        def work(n):
+            return int(tf.Session().run(tf.div(n, 2)))
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.map(work, [-7]))
+    """
+    assert run_program(tmp_path, program, "--tf", "0.12") == "[-3]\n"
+
+
 def test_a_short_program_imports_nothing_heavy_and_prints_as_numpy_did(tmp_path):
     program = """
         import sys, tensorflow as tf

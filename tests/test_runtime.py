@@ -1,11 +1,9 @@
 """When the runtime compiles, what it queues, and what survives an error."""
 
-import gc
 import os
 import pickle
 import signal
 import threading
-import tracemalloc
 import weakref
 
 import numpy as np
@@ -156,16 +154,21 @@ def test_unordered_writes_go_in_order_of_creation_after_all_reads(executor):
     assert started().run([raised, v + 0, doubled]) == [3, 1, 3]
 
 
-def test_a_sparse_update_does_not_copy_its_table():
-    table, ids = tf.Variable(tf.zeros([100_000, 16])), tf.placeholder(tf.int32, [None])
-    train = tf.train.AdagradOptimizer(0.1).minimize(tf.reduce_sum(tf.gather(table, ids)))
-    session = started("numpy")
-    session.run(train, {ids: [1, 2]})
-    tracemalloc.start()
-    session.run(train, {ids: [1, 1]})
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert peak < 100_000
+@pytest.mark.parametrize("also", ["nothing", "loss", "histogram"])
+def test_a_sparse_update_changes_its_table_in_place(executor, also, request):
+    if request.config.getoption("--gpu"):
+        pytest.skip("looks at host memory")
+    table, ids = tf.Variable(tf.ones([100_000, 16])), tf.placeholder(tf.int32, [None])
+    loss = tf.nn.l2_loss(tf.gather(table, ids))
+    train = tf.train.AdagradOptimizer(0.1).minimize(loss)
+    fetches = {"nothing": train, "loss": [train, loss], "histogram": [train, tf.summary.histogram("h", loss)]}[also]
+    session, places = started(), set()
+    for _ in range(3):
+        session.run(fetches, {ids: [1, 1]})
+        session.run(loss, {ids: [1, 2]})
+        places.add(session._engine.store.variable(table.op).value.ctypes.data)
+    assert len(places) == 1
+    assert session.run(table[1, 0]) < 0.8
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "float16", "int64", "float64", "complex64", "complex128"])
@@ -235,7 +238,7 @@ def test_a_forked_worker_sees_queued_steps_and_does_not_hang(tmp_path, monkeypat
             session.run(op)
         child = os.fork()
         if child:
-            os.waitpid(child, 0)
+            assert os.waitpid(child, 0)[1] == 0
         for op in grow, bump:
             session.run(op)
         print(session.run([small, large[0, 0]]), flush=True)
@@ -286,14 +289,21 @@ def test_memory_stays_flat(tmp_path, executor, fetched):
     assert (second - first) * os.sysconf("SC_PAGESIZE") < 1_000_000
 
 
-def test_closing_frees_the_state(executor):
-    x, _, train = regression()
+def test_closing_frees_the_state_at_once():
+    v = tf.Variable(tf.zeros([100_000]))
     session = started()
-    session.run(train, {x: np.ones((2, 3))})
-    store = weakref.ref(session._engine.store)
+    session.run(v.assign(v + 1).op)
+    value = weakref.ref(session._engine.store.variable(v.op).value)
     session.close()
-    gc.collect()
-    assert store() is None
+    assert value() is None
+
+
+def test_a_variable_without_elements_leaves_its_neighbours_alone(executor):
+    first, empty, second = tf.Variable([1.0]), tf.Variable(tf.zeros([0])), tf.Variable([1.0, 2.0])
+    untouched, last = tf.Variable([10.0, 20.0]), tf.Variable(5.0)
+    session = started()
+    session.run([v.assign(v * 2).op for v in (first, second, last)] + [empty.assign(empty * 2).op])
+    assert np.hstack(session.run([first, second, untouched, last])).tolist() == [2, 2, 4, 10, 20, 10]
 
 
 def test_deep_graphs_need_no_recursion():

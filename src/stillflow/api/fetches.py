@@ -3,6 +3,7 @@
 import reprlib
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,17 +21,20 @@ from stillflow.runtime.plan import Plan
 from stillflow.runtime.source import Source
 
 
-class OneElementArray(np.ndarray[Any, Any]):
-    """A fetched array of one element, which converts to a number as arrays did before NumPy 2.4."""
+class NarrowArray(np.ndarray[Any, Any]):
+    """A fetched array whose last axis has size 1. With one element it converts to a number, as before NumPy 2.4."""
+
+    def _number(self) -> Any:
+        return self.item() if self.size == 1 else np.asarray(self)
 
     def __float__(self) -> float:
-        return float(self.item())
+        return float(self._number())
 
     def __int__(self) -> int:
-        return int(self.item())
+        return int(self._number())
 
     def __complex__(self) -> complex:
-        return complex(self.item())
+        return complex(self._number())
 
     def __array_wrap__(self, array: Array, context: Any = None, return_scalar: bool = False) -> Any:
         return as_fetched(np.asarray(array))
@@ -43,23 +47,23 @@ class OneElementArray(np.ndarray[Any, Any]):
 
 
 def as_fetched(array: Array) -> Any:
-    if array.size != 1:
-        return array
-    return array.view(OneElementArray) if array.ndim else array[()]
+    if not array.ndim:
+        return array[()]
+    return array.view(NarrowArray) if array.shape[-1] == 1 else array
 
 
-def freeze(fetches: Any) -> Hashable:
+def freeze(fetches: Any) -> tuple[Hashable, ...]:
     """A key that is equal for equal structures."""
     if isinstance(fetches, list | tuple):
-        return type(fetches), *map(freeze, fetches)
+        return type(fetches), len(fetches), *chain.from_iterable(map(freeze, fetches))
     if isinstance(fetches, Mapping):
-        return type(fetches), tuple(fetches), *map(freeze, fetches.values())
+        return type(fetches), tuple(fetches), *chain.from_iterable(map(freeze, fetches.values()))
     if not isinstance(fetches, Symbolic | Operation | str | bytes):
         hint = ": is it a gradient that does not exist?" if fetches is None else ": did a result overwrite the tensor?"
         raise TypeError(
             f"cannot fetch {reprlib.repr(fetches)}, which is neither a tensor, an operation nor a name{hint}"
         )
-    return fetches
+    return (fetches,)
 
 
 def _element(graph: Graph, item: Any, role: str, allow_operation: bool) -> Any:

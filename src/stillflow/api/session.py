@@ -15,6 +15,7 @@ from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.runtime.engine import Engine
 
 _MAX_CALLS = 1024
+_SEQUENCES = (list, tuple)
 _NO_FEEDS: dict[Any, Any] = {}
 
 # What these settings ask for is what stillflow always does, or is honoured below.
@@ -41,7 +42,7 @@ class Session:
     """Runs ops of one graph, with its own values for the variables. Threads may share it."""
 
     def __init__(self, target: str = "", graph: Graph | None = None, config: Any = None) -> None:
-        if not isinstance(target, str | bytes):
+        if not isinstance(target, str | bytes | None):
             raise TypeError(f"target must be a string, not {target!r}; a graph goes in as graph=")
         if target:
             raise UnsupportedError(f"stillflow runs sessions in this process, and cannot connect to {target!r}")
@@ -68,13 +69,16 @@ class Session:
         self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None, options: Any = None, run_metadata: Any = None
     ) -> Any:
         """Computes the fetches, which may be nested, and returns their values in the same structure."""
-        if feed_dict is None:
+        if not feed_dict:
             feed_dict = _NO_FEEDS
         if options is not None:
             _warn_of_settings(options)
         try:
+            kind = type(fetches)
+            # For a lone fetch or a flat sequence, this is the key that `freeze` gives.
             try:
-                call = self._calls[(*fetches, None, *feed_dict) if type(fetches) is list else (fetches, *feed_dict)]
+                key = (kind, len(fetches), *fetches, *feed_dict) if kind in _SEQUENCES else (fetches, *feed_dict)
+                call = self._calls[key]
             except (KeyError, TypeError):
                 feed_dict = _flat_feeds(feed_dict)
                 call = self._prepare(fetches, list(feed_dict))
@@ -89,12 +93,7 @@ class Session:
     def _prepare(self, fetches: Any, feed_keys: list[Any]) -> Call:
         if (engine := self._engine) is None:
             raise RuntimeError("Attempted to use a closed Session.")
-        # A lone fetch or a flat list is its own key. Tuples are not: they equal named tuples.
-        structure = freeze(fetches)
-        if type(fetches) is list and all(freeze(item) is item for item in fetches):
-            key = (*fetches, None, *feed_keys)
-        else:
-            key = (structure, *feed_keys)
+        key = *freeze(fetches), *feed_keys
         with engine.lock:
             if key not in self._calls:
                 if not self.graph.version:
@@ -131,6 +130,7 @@ class Session:
             with engine.lock:
                 self._engine, self._calls = None, {}
                 engine.queue = None
+                engine.store.clear()
 
     def __enter__(self) -> Self:
         self._become_default(with_graph=True)

@@ -42,9 +42,10 @@ def main() -> None:
     run.add_argument("-m", dest="as_module", action="store_true", help="run a module in place of a script")
     run.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT ...", help="the program and its arguments")
     options = parser.parse_args()
-    if not options.program:
+    program = options.program[options.program[:1] == ["--"] :]
+    if not program:
         run.error("name a script, or a module with -m")
-    target, *arguments = sys.argv[-len(options.program) :]
+    target, *arguments = sys.argv[-len(program) :]
     if not options.as_module and not os.path.exists(target):
         run.exit(2, f"stillflow: can't open file {os.path.abspath(target)!r}: no such file\n")
     script.run(target, arguments, as_module=options.as_module, release=options.tf)

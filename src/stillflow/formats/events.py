@@ -30,5 +30,8 @@ class EventFile:
         self.append(event_pb2.Event(wall_time=now, file_version="brain.Event:2"))
 
     def append(self, event: Any) -> None:
+        # Programs empty their log directory after they have made a writer.
+        if not os.path.exists(self._path):
+            os.makedirs(os.path.dirname(self._path), exist_ok=True)
         with self._lock, open(self._path, "ab") as file:
             file.write(frame(event.SerializeToString()))

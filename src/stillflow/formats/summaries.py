@@ -66,10 +66,10 @@ OpDef(
     guard=Guard((1,), lambda xp, tag, values: xp.isfinite(values).all(), _explain_histogram, dtypes.FLOAT),
     calls=60,
 )
-# Joined end to end, serialized messages are their merge.
 OpDef(
     "MergeSummary",
     "*inputs: string",
     _serialized,
-    lambda xp, *inputs: b"".join(b for part in inputs for b in part.flat),
+    # Joined end to end, serialized messages are their merge.
+    lambda xp, *inputs: b"".join(message for part in inputs for message in part.flat),
 )

@@ -1,9 +1,11 @@
 """The import hook that serves the `tf.*` tree as modules."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
+from multiprocessing import spawn
 from types import ModuleType
+from typing import Any
 
 from stillflow.api import namespace
 from stillflow.core import releases
@@ -48,3 +50,18 @@ def install(release: str | None = None) -> None:
     if release is not None:
         releases.select(releases.parse(release))
     serve("tensorflow")
+    if not isinstance(spawn.get_preparation_data, _Heritage):
+        spawn.get_preparation_data = _Heritage(spawn.get_preparation_data)
+
+
+class _Heritage:
+    """Adds itself to what `multiprocessing` sends a spawned worker, where unpickling it installs stillflow."""
+
+    def __init__(self, prepare: Callable[[str], dict[str, Any]]) -> None:
+        self._prepare = prepare
+
+    def __call__(self, name: str) -> dict[str, Any]:
+        return self._prepare(name) | {"stillflow": self}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return install, (releases.version(),)

@@ -42,7 +42,7 @@ def run(target: str, arguments: Sequence[str], *, as_module: bool, release: str 
     if as_module:
         _put_first_on_path(os.getcwd())
         runpy._run_module_as_main(target)  # type: ignore[attr-defined]
-    elif os.path.isdir(target):
+    elif os.path.isdir(target) or target.endswith((".zip", ".pyz")):
         _put_first_on_path(os.path.abspath(target))
         runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
     else:

@@ -1,5 +1,6 @@
 """Running a plan: choosing a program for the feeds' shapes, and an executor for the program."""
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -51,9 +52,16 @@ class _Variant:
         if not cut.segments:
             self.run = self._on_numpy
             return
-        from stillflow.runtime.xla.assembly import assemble
+        try:
+            from stillflow.runtime.xla.assembly import assemble
 
-        self.run, self.queue = assemble(cut, self._engine.store, self._engine.use_gpu)
+            self.run, self.queue = assemble(cut, self._engine.store, self._engine.use_gpu)
+        except Exception as error:
+            if self._engine.forced:
+                raise
+            # The program never asked for XLA, and its training should not end here.
+            self.run = self._on_numpy
+            warnings.warn(f"a step stays on NumPy, because compiling it failed: {error!r}", stacklevel=1)
 
 
 class Dispatcher:

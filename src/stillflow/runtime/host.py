@@ -147,7 +147,7 @@ class _Writer(Source):
         stores = []
         for slot, spec in self.program.writes.items():
             if slot in patches:
-                table = self.let(f"{self.bind(slot)}.writable()")
+                table = self.bind(slot.value) if slot.offset is not None else self.let(f"{self.bind(slot)}.writable()")
                 indices, rows = map(self._stable, patches[slot].inputs[1:])
                 stores.append(f"{table}[{indices}] = {rows}")
             elif slot.offset is None:

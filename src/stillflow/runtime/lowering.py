@@ -118,7 +118,10 @@ class _Lowering:
     def _assign(self, op: Operation) -> Slot:
         slot, value = self._slot(op.inputs[0]), self.read(op.inputs[1], op)
         self.lasting &= slot.ready
-        if op.attrs["validate_shape"]:
+        if op.attrs["validate_shape"] and slot.spec.dims is None and self._is_set(slot):
+            # Selecting insists that the new value has whatever shape the variable has by now.
+            value = self.emit("Select", True, value, self._current(slot))
+        elif op.attrs["validate_shape"]:
             value = self.emit("EnsureShape", value, shape=slot.spec.dims)
         elif slot.spec.dims is not None and not (dims_.is_known(value.dims) and value.dims == slot.spec.dims):
             self.store.loosen(slot)

@@ -55,7 +55,7 @@ def split(program: Program, always: bool = False) -> Partition:
     stages = _stages(program, ())
     last = _last_segment(stages, always)
     if last is not None and not _can_commit(program, stages, last):
-        # Without the donated table, XLA would copy all of it to change some rows.
+        # Otherwise XLA would return whole tables, to change some rows.
         stages, last = _stages(program, program.patches()), None
     return Partition(program, _parts(program, stages, last, always))
 
@@ -130,7 +130,7 @@ def _parts(program: Program, stages: list[list[Step]], committer: int | None, al
 
 def _with_queue(program: Program) -> Partition | None:
     """Run-ahead needs a step that returns nothing, and that cannot fail once the host has checked its feeds."""
-    if program.results or not program.writes:
+    if program.results or not program.writes or program.large_patches():
         return None
     guarded = [step for step in program.steps if step.guard and _compiles(step)]
     operands = {step: [step.inputs[i] for i in step.guard.operands] for step in guarded if step.guard}

@@ -101,6 +101,9 @@ class Program:
             if new in puts and uses[new] == 1 and puts[new].inputs[0] is self.reads.get(slot)
         }
 
+    def large_patches(self) -> dict[Step, Slot]:
+        return {step: slot for step, slot in self.patches().items() if slot.offset is None}
+
     def ancestors(self, values: Sequence[Spec]) -> tuple[list[Step], set[Spec]]:
         """The steps that compute these values, and every value involved."""
         involved = set(values)

@@ -21,7 +21,7 @@ class Slot:
     Any other holds its own array, from NumPy or JAX according to which executor used it last.
     """
 
-    __slots__ = ("offset", "op", "ready", "spec", "value")
+    __slots__ = ("_writable", "offset", "op", "ready", "spec", "value")
 
     def __init__(self, op: Operation, spec: Spec) -> None:
         self.op = op
@@ -29,10 +29,13 @@ class Slot:
         self.ready = False
         self.offset: int | None = None
         self.value: Array = None
+        self._writable: weakref.ref[Array] | None = None
 
     def writable(self) -> Array:
-        if not (isinstance(self.value, np.ndarray) and self.value.flags.writeable):
-            self.value = np.array(self.value)
+        """The value as a host array that can be updated in place, and that XLA can read without a copy."""
+        if self._writable is None or self._writable() is not self.value:
+            self.value = words.aligned(np.asarray(self.value))
+            self._writable = weakref.ref(self.value)
         return self.value
 
 
@@ -81,6 +84,13 @@ class Store:
         self.generation += 1
         for dependent in self.dependents:
             dependent.forget()
+
+    def clear(self) -> None:
+        """Frees the state now, without waiting for the collector of cycles."""
+        self.invalidate()
+        for slot in self._slots.values():
+            slot.value, slot.ready = None, False
+        self._slots.clear()
 
     def bring_to_host(self) -> None:
         for slot in self._slots.values():

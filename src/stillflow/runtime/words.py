@@ -23,6 +23,17 @@ def buffer(*shape: int) -> Array:
     return spare[start : start + size].reshape(shape)
 
 
+def aligned(array: Array) -> Array:
+    """The array, or a copy if it is not writable, contiguous and aligned."""
+    if array.flags.carray and array.ctypes.data % _ALIGNMENT == 0:
+        return array
+    if array.dtype.hasobject:
+        return array.copy()
+    copy = buffer(-(-array.nbytes // 4)).view(np.uint8)[: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
 def aligned_down(offset: int) -> int:
     return offset - offset % (_ALIGNMENT // 4)
 

@@ -5,6 +5,7 @@ import ctypes
 import functools
 import importlib.metadata
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -28,8 +29,9 @@ _GPU_MICROSECONDS = 500.0
 def _cpu() -> Device:
     # Our own client runs in the calling thread, and leaves JAX's global ones unstarted.
     client: Any = xla_client.make_cpu_client(asynchronous=False)
-    # A forked child would hang in the client's destructor, waiting for threads that it does not have.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
+    # A forked child would hang in their destructors when it exits, waiting for threads that it does not have.
+    for owner_of_threads in client, getattr(sys.modules["jax._src.interpreters.mlir"], "global_thread_pool", None):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner_of_threads))
     return client.local_devices()[0]
 
 
@@ -52,7 +54,8 @@ def _gpu() -> Device | None:
 
 
 def choose_device(cpu_microseconds: float) -> Device:
-    return (_gpu() if cpu_microseconds >= _GPU_MICROSECONDS else None) or _cpu()
+    cpu = _cpu()
+    return (_gpu() if cpu_microseconds >= _GPU_MICROSECONDS else None) or cpu
 
 
 @contextlib.contextmanager

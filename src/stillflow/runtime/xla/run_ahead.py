@@ -37,7 +37,7 @@ def build(program: Program, store: Store, device: backend.Device, capacity: int)
         def step(number: Array, carried: list[Array]) -> list[Array]:
             current = {program.reads[s]: v for s, v in zip(program.writes, carried, strict=True) if s in program.reads}
             row = lax.dynamic_index_in_dim(rows, number, keepdims=False, allow_negative_indices=False)
-            _, writes, _ = tracing.trace(program, inputs | current | tracing.unpack(row, starts, program.feeds))
+            _, writes, _ = state.trace(inputs | current | tracing.unpack(row, starts, program.feeds))
             return list(writes.values())
 
         initial = [

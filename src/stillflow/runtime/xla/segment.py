@@ -36,7 +36,7 @@ def build(program: Program, store: Store, device: backend.Device) -> Executable:
     def step(*arguments: Array) -> tuple[Array, ...]:
         inputs = state.receive(arguments[:count]) | tracing.unpack(arguments[count], feeds.starts, feeds.specs)
         inputs |= dict(zip(feeds.others, arguments[count + 1 :], strict=True))
-        outputs, writes, ok = tracing.trace(program, inputs, state.donated)
+        outputs, writes, ok = state.trace(inputs)
         pieces, large_writes = state.send(arguments, writes)
         packed = tracing.pack([*pieces, ok.astype(np.uint32), *(outputs[spec] for spec in results.specs[1:])])
         return packed, *large_writes, *(outputs[spec] for spec in results.others)

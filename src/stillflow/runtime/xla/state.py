@@ -19,10 +19,14 @@ _DONATED_BYTES = 1 << 20
 """Less state than this is cheaper to write anew than to shield from Ctrl-C."""
 
 
+_SIGNAL_NAMES = "SIGINT SIGTERM SIGALRM SIGHUP SIGQUIT SIGUSR1 SIGUSR2 SIGVTALRM SIGXCPU SIGBREAK"
+_SIGNALS = [getattr(signal, name) for name in _SIGNAL_NAMES.split() if hasattr(signal, name)]
+
+
 @contextlib.contextmanager
 def _interrupts_deferred() -> Iterator[None]:
-    """Holds back the Python handlers of the signals that commonly raise."""
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    """Holds back the Python handlers of the signals with which programs are stopped or timed out."""
+    numbers = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
     handlers: dict[Any, Any] = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
     caught = []
     try:
@@ -44,11 +48,14 @@ class StateLink:
 
     def __init__(self, program: Program, store: Store, device: backend.Device) -> None:
         self.program, self.device = program, device
-        self._small_writes = sorted((s for s in program.writes if s.offset is not None), key=lambda s: s.offset or 0)
+        # On a CPU the host stores the rows of a sparse update, since XLA would often copy the whole table.
+        self._patches = {slot: step for step, slot in program.large_patches().items() if device.platform == "cpu"}
+        small_writes = [slot for slot in program.writes if slot.offset is not None and slot.spec.size]
+        self._small_writes = sorted(small_writes, key=lambda slot: slot.offset or 0)
         self._small_reads = [slot for slot in program.reads if slot.offset is not None]
         self._large_reads = [slot for slot in program.reads if slot.offset is None]
-        self._large_writes = [slot for slot in program.writes if slot.offset is None]
-        rewritten = [slot for slot in self._large_reads if slot in program.writes]
+        self._large_writes = [slot for slot in program.writes if slot.offset is None and slot not in self._patches]
+        rewritten = [slot for slot in self._large_writes if slot in program.reads]
         worthwhile = sum(words.count(slot.spec) for slot in rewritten) * 4 >= _DONATED_BYTES
         self.donated = rewritten if worthwhile else []
 
@@ -57,7 +64,7 @@ class StateLink:
         self._span = _extent(self._small_writes)
         self._written = memoryview(store.arena[slice(*self._span)])
         self.word_count = len(self._written)
-        self.written_names = [f"new{number}" for number in range(len(self._large_writes))]
+        self.written_names = [f"new{number}" for number in range(len(self._large_writes) + 2 * len(self._patches))]
         self._constants = tracing.large_constants(program)
         window = backend.window(store.arena[self._base : max(end, self._base + 1)], device)
         self._fixed = [window, *(backend.put(spec.value, device) for spec in self._constants)]
@@ -73,23 +80,31 @@ class StateLink:
 
     def name_arguments(self, source: Source) -> list[str]:
         """In the calling code: the arguments."""
-        return [
-            *map(source.bind, self._fixed),
-            *(f"{source.bind(self._on_device)}({source.bind(s)})" for s in self._large_reads),
-        ]
+        large = [f"{source.bind(self._argument)}({source.bind(slot)})" for slot in self._large_reads]
+        return [*map(source.bind, self._fixed), *large]
 
-    def _on_device(self, slot: Slot) -> Array:
-        if isinstance(slot.value, np.ndarray | np.generic) or slot.value.device is not self.device:
+    def _argument(self, slot: Slot) -> Array:
+        on_host = isinstance(slot.value, np.ndarray | np.generic)
+        if slot in self._patches or (on_host and self.device.platform == "cpu" and slot not in self._large_writes):
+            # XLA reads it where it lies, and it stays ready for the host to update in place.
+            return slot.writable()
+        if on_host or slot.value.device is not self.device:
             slot.value = backend.put(slot.value, self.device)
         return slot.value
 
     def stores(self, source: Source, only_donated: bool = False) -> list[str]:
-        """In the calling code: lines that store the outputs. They hold no call, so Ctrl-C cannot split them."""
-        pairs = zip(self._large_writes, self.written_names, strict=True)
+        """In the calling code: lines that store the outputs. No call follows the first store, so Ctrl-C cannot land."""
+        names = iter(self.written_names)
+        pairs = list(zip(self._large_writes, names, strict=False))
         lines = [
             f"{source.bind(slot)}.value = {name}" for slot, name in pairs if not only_donated or slot in self.donated
         ]
-        if self.word_count and not only_donated:
+        if only_donated:
+            return lines
+        for slot, indices, rows in zip(self._patches, names, names, strict=True):
+            lines.insert(0, f"{indices}, {rows} = map({source.bind(np.asarray)}, ({indices}, {rows}))")
+            lines.append(f"{source.bind(slot)}.value[{indices}] = {rows}")
+        if self.word_count:
             lines.append(f"{source.bind(self._written)}[:] = packed[:{self.word_count}]")
         return lines
 
@@ -114,7 +129,13 @@ class StateLink:
                 pieces.append(arguments[0][position - self._base : start - self._base])
             pieces.append(writes[slot])
             position = end
-        return pieces, [writes[slot] for slot in self._large_writes]
+        return pieces, [
+            *(writes[slot] for slot in self._large_writes),
+            *(part for s in self._patches for part in writes[s]),
+        ]
+
+    def trace(self, inputs: dict[Spec, Array]) -> tuple[dict[Spec, Array], dict[Slot, Array], Array]:
+        return tracing.trace(self.program, inputs, self.donated, self._patches)
 
 
 def _extent(slots: Sequence[Slot]) -> tuple[int, int]:

@@ -38,9 +38,12 @@ def unpack(buffer: Array, starts: Sequence[int], specs: Sequence[Spec]) -> dict[
 
 
 def trace(
-    program: Program, inputs: dict[Spec, Array], donated: Collection[Slot] = ()
+    program: Program, inputs: dict[Spec, Array], donated: Collection[Slot], as_rows: Collection[Slot]
 ) -> tuple[dict[Spec, Array], dict[Slot, Array], Array]:
-    """The results, the writes, and whether every guard held. If one did not, donated slots keep their values."""
+    """The results, the writes, and whether every guard held. If one did not, donated slots keep their values.
+
+    The write to a slot in `as_rows` is the indices and rows of its sparse update.
+    """
     values = dict(inputs)
     checks = []
 
@@ -68,8 +71,11 @@ def trace(
         if step not in patches:
             run(step)
     ok = jnp.stack(checks).all() if checks else jnp.array(True)
-    for step in patches:
+    for step, slot in patches.items():
         table, indices, rows = map(value_of, step.inputs)
+        if slot in as_rows:
+            values[step.outputs[0]] = indices, rows
+            continue
         # Rows sent past the end are dropped, which undoes the update without a pass over the table.
         indices = jnp.where(ok, indices.astype(np.int64), len(table)) if checks else indices
         values[step.outputs[0]] = step.definition.bind(jnp, step.attrs)(table, indices, rows)

@@ -15,7 +15,7 @@ from stillflow.runtime.program import Step
 # In one thread, JAX 0.10 emits tiled matrix products. Later releases emit plain loops, which suit only tiny ones.
 _TILES_PRODUCTS = jax.__version_info__ < (0, 11)
 _TINY_FLOPS = 100_000
-_NEEDS_THE_RUNTIME = re.compile(r"\b(sort|top_k|scatter|custom_call|ffi_call|fft|conv_general_dilated)")
+_NEEDS_THE_RUNTIME = re.compile(r"\b(sort|top_k|gather|scatter|custom_call|ffi_call|fft|conv_general_dilated)")
 
 
 def tune(
@@ -37,7 +37,7 @@ def tune(
         return jnp.concatenate([packed, *traces]), *rest
 
     if donates or _NEEDS_THE_RUNTIME.search(str(inner.trace(*shapes).jaxpr)):
-        return inner, options
+        return function, options
 
     def as_one_kernel(*arguments: Any) -> tuple[Any, ...]:
         # XLA puts this mark on small loops, to compile each into a single native function.
