@@ -159,7 +159,8 @@ def split(
 @export("stack", "pack")
 def stack(values: Any, axis: int = 0, name: str | None = "stack") -> Any:
     """Joins tensors of one shape along a new axis."""
-    if axis == 0:
+    # A list of arrays keeps their dtype, where a list of numbers takes the default one.
+    if axis == 0 and not (isinstance(values, list | tuple) and any(getattr(item, "ndim", 0) for item in values)):
         return convert(values, name=name or "stack")
     return apply("Pack", *values, axis=axis, name=name or "stack")
 

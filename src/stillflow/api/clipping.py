@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from stillflow.api import arrays, constants, indexing, math
-from stillflow.api.arguments import TensorLike
+from stillflow.api.arguments import TensorLike, counting
 from stillflow.api.namespace import export
 from stillflow.api.reductions import reduce_sum
 from stillflow.core import releases
@@ -79,7 +79,10 @@ def clip_by_global_norm(
     norm = global_norm(t_list, name) if use_norm is None else use_norm
     with op_scope(name, "clip_by_global_norm", *t_list, clip_norm):
         size = convert(norm)
+        if releases.INFINITE_NORM_IS_AN_ERROR:
+            with counting(2):
+                norm = size = math.check_numerics(size, "Found Inf or NaN global norm.")
         factor = clip_norm * math.minimum(1.0 / size, convert(1.0, size.dtype) / clip_norm)
-        if not releases.INFINITE_NORM_SPARES_FINITE_ENTRIES:
+        if not (releases.INFINITE_NORM_SPARES_FINITE_ENTRIES or releases.INFINITE_NORM_IS_AN_ERROR):
             factor = indexing.where(math.is_finite(size), factor, convert(np.nan, size.dtype))
         return [None if t is None else _like(t, arrays.identity(_values(t) * factor)) for t in t_list], norm

@@ -9,10 +9,10 @@ from stillflow.api.arguments import TensorLike
 from stillflow.api.namespace import export
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes, releases
-from stillflow.core.apply import apply, constant_op, convert, index_tensor
+from stillflow.core.apply import apply, constant_op, convert, first_dtype, shape_tensor
 from stillflow.core.arrays import constant_array
 from stillflow.core.dtypes import DType
-from stillflow.core.graph import op_scope
+from stillflow.core.graph import get_default_graph, op_scope
 from stillflow.core.operand import Symbolic
 from stillflow.core.shapes import as_dims
 from stillflow.core.tensor import Tensor
@@ -69,6 +69,13 @@ def fill(dims: TensorLike, value: TensorLike, name: str | None = None) -> Tensor
     return result
 
 
+def _ops_to_test_size(shape: Any) -> int:
+    """TensorFlow multiplies the sizes and compares the product with 1000, even when that builds ops."""
+    symbolic = [isinstance(size, Symbolic) for size in shape]
+    first = symbolic.index(True)
+    return 2 * bool(first) + sum(2 - is_tensor for is_tensor in symbolic[first + 1 :]) + 2
+
+
 def _repeated(element: Any, shape: TensorLike, scope: str) -> Tensor:
     if isinstance(shape, Symbolic):
         known = shape._as_tensor().spec.value if releases.SMALL_FILLS_ARE_CONSTANTS else None
@@ -77,10 +84,17 @@ def _repeated(element: Any, shape: TensorLike, scope: str) -> Tensor:
             known = constant_array(shape, dtypes.int64)
         except TypeError:
             known = None
+            if first_dtype(shape) is None:
+                if None in (shape := as_dims(shape) or ()):
+                    raise
+                # Sizes may be whole floats, which `/` gives under Python 3.
+                known = np.array(shape)
+            elif releases.SMALL_FILLS_ARE_CONSTANTS:
+                get_default_graph().count_ops(_ops_to_test_size(shape))
     small = known is not None and known.ndim == 1 and known.prod() < 1000 and releases.SMALL_FILLS_ARE_CONSTANTS
     if known is not None and known.min(initial=0) >= 0 and (small or releases.ALL_FILLS_ARE_CONSTANTS):
         return constant_op(np.broadcast_to(element, known.ravel().tolist()), scope)
-    return fill(index_tensor(shape, "shape_as_tensor"), constant_op(element), scope)
+    return fill(shape_tensor(shape, "shape_as_tensor"), constant_op(element), scope)
 
 
 @export("zeros")

@@ -1,6 +1,6 @@
 """Graphs, scopes, collections, dtypes and errors."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, ValuesView
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -67,6 +67,9 @@ class GraphKeys:
     READY_OP = "ready_op"
     SUMMARY_OP = "summary_op"
     TRAIN_OP = "train_op"
+    EVAL_STEP = "eval_step"
+    SAVEABLE_OBJECTS = "saveable_objects"
+    TRAINABLE_RESOURCE_VARIABLES = "trainable_resource_variables"
 
 
 @export("name_scope")
@@ -87,6 +90,12 @@ def old_op_scope(values: Any, name: str | None, default_name: str | None = None)
 def control_dependencies(control_inputs: Iterable[Any] | None) -> AbstractContextManager[None]:
     """Makes the ops that are created inside wait for these."""
     return get_default_graph().control_dependencies(control_inputs)
+
+
+@export("init_scope")
+def init_scope() -> AbstractContextManager[None]:
+    """Frees the ops that are created inside from the current control dependencies."""
+    return control_dependencies(None)
 
 
 @export("device")
@@ -139,6 +148,21 @@ def convert_to_tensor(
     return convert(value, dtype, name)
 
 
+@export("convert_to_tensor_or_indexed_slices")
+def convert_to_tensor_or_indexed_slices(value: Any, dtype: Any = None, name: str | None = None) -> Any:
+    """`convert_to_tensor`, except that indexed slices stay sparse."""
+    if isinstance(value, IndexedSlices):
+        convert(value.values, dtype)
+        return value
+    return convert(value, dtype, name)
+
+
+@export("dimension_value", "compat.dimension_value")
+def dimension_value(dimension: Any) -> Any:
+    """An entry of a shape as an integer or None."""
+    return dimension.value if isinstance(dimension, Dimension) else dimension
+
+
 @export("is_tensor")
 def is_tensor(x: Any) -> bool:
     """Whether `x` is a tensor, a variable or indexed slices."""
@@ -153,7 +177,7 @@ def no_op(name: str | None = None) -> Operation:
 
 
 def flatten(items: Any) -> list[Any]:
-    if isinstance(items, list | tuple | dict):
+    if isinstance(items, list | tuple | dict | ValuesView):
         return [leaf for item in (items.values() if isinstance(items, dict) else items) for leaf in flatten(item)]
     return [items]
 

@@ -55,7 +55,8 @@ def gradients(
     with op_scope(name, "gradients", *ys, *xs):
         seeds = [(y, _seed(y, grad)) for y, grad in zip(map(convert, ys), given, strict=True)]
         sources = [_source(x) for x in xs]
-        found: list[Any] = backpropagate(seeds, sources, [_source(x) for x in as_list(stop_gradients or [])])
+        stops = [] if stop_gradients is None else as_list(stop_gradients)
+        found: list[Any] = backpropagate(seeds, sources, [_source(x) for x in stops])
         if unconnected_gradients == UnconnectedGradients.ZERO:
             return [constants.zeros_like(x) if grad is None else grad for x, grad in zip(xs, found, strict=True)]
         return found

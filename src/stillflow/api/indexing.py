@@ -12,7 +12,6 @@ from stillflow.api.namespace import export, named
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.apply import apply, convert, first_dtype
-from stillflow.core.errors import UnsupportedError
 from stillflow.core.graph import op_scope
 from stillflow.core.tensor import Tensor
 from stillflow.ops import common, slicing
@@ -75,16 +74,23 @@ def gather(
         return apply("GatherV2", params, indices, 0 if axis is None else axis, name=name)
     with op_scope(name, "GatherV2", params, indices) as scope:
         params, indices = convert(params), convert(indices)
-        if (rank := indices.spec.rank) is None:
-            raise ValueError("with batch_dims, the rank of the indices must be known")
+        rank, params_rank = len(indices.shape), len(params.shape)
         batch_dims = dims_.normal_axis(batch_dims, rank) if batch_dims < 0 else batch_dims
-        if axis is not None and axis not in (batch_dims, batch_dims - (params.spec.rank or 0)):
-            raise UnsupportedError("stillflow gathers with batch_dims only along the first axis after them")
-        shape = arrays.shape(indices, out_type=indices.dtype)
-        lines = [arrays.reshape(constants.range_(shape[i]), [-1] + [1] * (rank - i - 1)) for i in range(batch_dims)]
-        return gather_nd(
-            params, arrays.stack([*(arrays.broadcast_to(line, shape) for line in lines), indices], -1), scope
+        axis = batch_dims if axis is None else dims_.normal_axis(axis, params_rank)
+        if axis < batch_dims:
+            raise ValueError(f"axis {axis} is among the {batch_dims} batch axes")
+        if axis == batch_dims:
+            return gather_nd(params, arrays.expand_dims(indices, -1), scope, batch_dims)
+        moved = arrays.transpose(params, _swap_runs(params_rank, batch_dims, axis, axis + 1))
+        picked = gather(moved, indices, batch_dims=batch_dims)
+        return arrays.transpose(
+            picked, _swap_runs(len(picked.shape), batch_dims, rank, rank + axis - batch_dims), scope
         )
+
+
+def _swap_runs(rank: int, start: int, middle: int, end: int) -> list[int]:
+    """The permutation that exchanges two neighbouring runs of axes."""
+    return [*range(start), *range(middle, end), *range(start, middle), *range(end, rank)]
 
 
 @export("batch_gather")
@@ -94,9 +100,35 @@ def batch_gather(params: TensorLike, indices: TensorLike, name: str | None = Non
 
 
 @export("gather_nd", "manip.gather_nd")
-def gather_nd(params: TensorLike, indices: TensorLike, name: str | None = None) -> Any:
-    """The elements or slices at the coordinates along the last axis of `indices`."""
-    return apply("GatherNd", params, indices, name=name)
+def gather_nd(params: TensorLike, indices: TensorLike, name: str | None = None, batch_dims: int = 0) -> Any:
+    """The elements or slices at the coordinates along the last axis of `indices`, within each batch."""
+    if not batch_dims:
+        return apply("GatherNd", params, indices, name=name)
+    with op_scope(name, "BatchGatherND", params, indices) as scope:
+        indices = convert(indices)
+        if not 0 < batch_dims < (rank := len(indices.shape)):
+            raise ValueError(f"batch_dims must be in [0, {rank}), but is {batch_dims}")
+        shape = arrays.shape(indices, out_type=indices.dtype)
+        lines = [arrays.reshape(constants.range_(shape[i]), [-1] + [1] * (rank - i - 1)) for i in range(batch_dims)]
+        batches = [arrays.broadcast_to(line, common.join(shape[:-1], [1])) for line in lines]
+        return gather_nd(params, arrays.concat([*batches, indices], -1), scope)
+
+
+def _tensor_scatter(kind: str, doc: str) -> None:
+    def function(tensor: TensorLike, indices: TensorLike, updates: TensorLike, name: str | None = None) -> Any:
+        return apply(f"TensorScatter{kind.title()}", tensor, indices, updates, name=name)
+
+    named(
+        function,
+        f"A copy with the updates {doc} the coordinates.",
+        f"tensor_scatter_nd_{kind}",
+        f"tensor_scatter_{kind}",
+    )
+
+
+_tensor_scatter("update", "put at")
+_tensor_scatter("add", "added at")
+_tensor_scatter("sub", "subtracted at")
 
 
 @export("scatter_nd", "manip.scatter_nd")

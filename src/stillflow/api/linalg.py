@@ -8,9 +8,10 @@ import numpy as np
 from stillflow.api import arrays, constants, math, reductions
 from stillflow.api.arguments import TensorLike, as_list, counting, either
 from stillflow.api.namespace import export
+from stillflow.api.rearranging import setdiff1d
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes
-from stillflow.core.apply import apply, convert
+from stillflow.core.apply import apply, convert, index_tensor
 from stillflow.core.errors import UnsupportedError
 from stillflow.core.graph import op_scope
 from stillflow.core.tensor import Tensor
@@ -52,20 +53,30 @@ def tensordot(a: TensorLike, b: TensorLike, axes: Any, name: str | None = None) 
     """Sums products over the last `axes` axes of `a` and the first of `b`, or over two given lists of axes."""
     with op_scope(name, "Tensordot", a, b) as scope:
         a, b = convert(a, name="a"), convert(b, name="b")
-        pair = (range(-axes, 0), range(axes)) if isinstance(axes, int) else [np.ravel(part).tolist() for part in axes]
+        pair = (
+            (range(-axes, 0), range(axes))
+            if isinstance(axes, int | np.integer)
+            else [np.ravel(part).tolist() for part in axes]
+        )
         if len(pair) != 2 or len(pair[0]) != len(pair[1]):
             raise ValueError(f"axes must be a number, or two lists of one length, not {axes!r}")
-        (left, a_free), (right, b_free) = _as_matrix(a, pair[0]), _as_matrix(b, pair[1])
-        return arrays.reshape(matmul(left, right, transpose_b=True), common.join(a_free, b_free), scope)
+        with counting((36, 25, 11)[sum(x.shape.is_fully_defined() for x in (a, b))]):
+            (left, a_free), (right, b_free) = _as_matrix(a, pair[0]), _as_matrix(b, pair[1])
+            return arrays.reshape(matmul(left, right, transpose_b=True), common.join(a_free, b_free), scope)
 
 
 def _as_matrix(x: Tensor, summed: Any) -> tuple[Tensor, Tensor]:
     """`x` with its free axes as rows and its summed axes as columns, and the sizes of the free axes."""
-    rank = len(x.shape)
-    summed = [dims_.normal_axis(axis, rank) for axis in summed]
-    free = [axis for axis in range(rank) if axis not in summed]
+    free: Any
+    if (rank := x.spec.rank) is None:
+        summed = index_tensor(summed) % arrays.rank(x)
+        free = setdiff1d(constants.range_(arrays.rank(x)), summed).out
+    else:
+        summed = [dims_.normal_axis(axis, rank) for axis in summed]
+        free = [axis for axis in range(rank) if axis not in summed]
     parts = [apply("GatherV2", arrays.shape(x), axes, 0) for axes in (free, summed)]
-    matrix = arrays.reshape(arrays.transpose(x, free + summed), [reductions.reduce_prod(part) for part in parts])
+    order = common.join(index_tensor(free), summed)
+    matrix = arrays.reshape(arrays.transpose(x, order), [reductions.reduce_prod(part) for part in parts])
     return matrix, parts[0]
 
 
@@ -74,10 +85,7 @@ def matrix_transpose(a: TensorLike, name: str = "matrix_transpose", conjugate: b
     """Swaps the last two axes."""
     with op_scope(name, "matrix_transpose", a):
         a = convert(a, name="a")
-        if (rank := a.shape.with_rank_at_least(2).rank) is not None:
-            return arrays.transpose(a, [*range(rank - 2), rank - 1, rank - 2], conjugate=conjugate)
-        axes = common.axes_below(arrays.rank(a))
-        return arrays.transpose(a, common.join(axes[:-2], axes[:-3:-1]), conjugate=conjugate)
+        return common.swap_last_axes(conj(a) if conjugate else a)
 
 
 @export("matrix_diag", "linalg.diag")

@@ -293,6 +293,9 @@ def sparse_softmax_cross_entropy(
     """Cross-entropy for class numbers. Labels and weights may have a spare last axis of size 1."""
     with op_scope(scope, "sparse_softmax_cross_entropy_loss", labels, logits) as scope:
         labels, logits, weights = convert(labels), convert(logits), convert(weights)
+        if labels.spec.rank is None and logits.spec.rank:
+            with counting(0):
+                labels = arrays.reshape(labels, arrays.shape(labels)[: logits.spec.rank - 1])
         labels, weights = (
             arrays.squeeze(x, [-1]) if x.spec.rank and x.spec.rank == logits.spec.rank else x for x in (labels, weights)
         )

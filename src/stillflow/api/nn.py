@@ -164,6 +164,21 @@ def batch_normalization(
         return x * factor + (-mean * factor if offset is None else offset - mean * factor)
 
 
+@export("nn.batch_norm_with_global_normalization")
+def batch_norm_with_global_normalization(
+    t: TensorLike,
+    m: TensorLike,
+    v: TensorLike,
+    beta: TensorLike,
+    gamma: TensorLike,
+    variance_epsilon: TensorLike,
+    scale_after_normalization: bool,
+    name: str | None = None,
+) -> Any:
+    """The older form of `batch_normalization`."""
+    return batch_normalization(t, m, v, beta, gamma if scale_after_normalization else None, variance_epsilon, name)
+
+
 @export("nn.zero_fraction", "math.zero_fraction")
 def zero_fraction(value: TensorLike, name: str | None = None) -> Tensor:
     """The share of elements that are zero."""
@@ -184,8 +199,8 @@ def dropout(
     """Keeps each element with probability `keep_prob`, or 1 - `rate`, and scales it to keep the expected sum."""
     if (keep_prob is None) == (rate is None):
         raise ValueError("dropout needs either keep_prob or rate")
-    floors = rate is None and releases.DROPOUT_FLOORS_THE_NOISE
-    if rate is None and (isinstance(keep_prob, numbers.Real) or not floors):
+    by_rate = rate is not None or releases.DROPOUT_TAKES_A_RATE
+    if rate is None and (isinstance(keep_prob, numbers.Real) or by_rate):
         rate = 1.0 - keep_prob
     if isinstance(rate, numbers.Real) and not 0 <= float(rate) < 1:
         raise ValueError(f"dropout must keep a share in (0, 1], but would keep {1 - rate}")
@@ -193,16 +208,22 @@ def dropout(
         x = convert(x, name="x")
         if not x.dtype.is_floating:
             raise ValueError(f"dropout scales its input, which must be a float tensor and not {x.dtype.name}")
-        if isinstance(rate, numbers.Real) and rate == 0 and not floors:
+        if isinstance(rate, numbers.Real) and rate == 0 and by_rate:
             return x
-        share = convert(keep_prob if floors else rate, x.dtype, "keep_prob" if floors else "rate")
+        share = convert(rate if by_rate else keep_prob, x.dtype, "rate" if by_rate else "keep_prob")
         share.shape.assert_has_rank(0)
+        floors = releases.DROPOUT_FLOORS_THE_NOISE
+        if floors and by_rate:
+            share = 1 - share
         if floors and share.spec.value == 1:
             return x
         noise = random.random_uniform(_noise_shape(x, noise_shape), seed=seed, dtype=x.dtype)
         if floors:
-            return x / share * math.floor(share + noise)
-        return x * (1 / (1 - share)) * math.cast(noise >= share, x.dtype)
+            result = x / share * math.floor(share + noise)
+        else:
+            result = x * (1 / (1 - share)) * math.cast(noise >= share, x.dtype)
+        result.set_shape(x.shape)  # A placeholder for the share seldom declares its rank.
+        return result
 
 
 def _noise_shape(x: Tensor, shape: TensorLike) -> Any:

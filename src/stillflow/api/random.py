@@ -6,7 +6,7 @@ from stillflow.api import math
 from stillflow.api.arguments import TensorLike
 from stillflow.api.namespace import export, named
 from stillflow.core import dtypes, releases
-from stillflow.core.apply import apply, convert, index_tensor
+from stillflow.core.apply import apply, convert, shape_tensor
 from stillflow.core.graph import get_default_graph, graph_of, op_scope
 
 _MODULUS = 2**31 - 1
@@ -46,7 +46,7 @@ def _normal(op_type: str, default_name: str, doc: str, *paths: str) -> Any:
         name: str | None = None,
     ) -> Any:
         with op_scope(name, default_name, shape, mean, stddev) as scope:
-            shape, dtype = index_tensor(shape, "shape"), dtypes.base(dtype)
+            shape, dtype = shape_tensor(shape, "shape"), dtypes.base(dtype)
             mean, stddev = convert(mean, dtype, "mean"), convert(stddev, dtype, "stddev")
             return math.add(_draw(op_type, shape, dtype=dtype, seed=seed) * stddev, mean, scope)
 
@@ -75,7 +75,7 @@ def random_uniform(
             f"random_uniform gives floats, or int32 or int64 with a maxval; it cannot give {dtype.name} so"
         )
     with op_scope(name, "random_uniform", shape, minval, maxval) as scope:
-        shape = index_tensor(shape, "shape")
+        shape = shape_tensor(shape, "shape")
         low, high = convert(minval, dtype, "min"), convert(1 if maxval is None else maxval, dtype, "max")
         if dtype.is_integer:
             return _draw("RandomUniformInt", shape, low, high, seed=seed, name=scope)

@@ -6,6 +6,7 @@ from stillflow.api.arguments import TensorLike
 from stillflow.api.namespace import export, named
 from stillflow.api.variables import Variable
 from stillflow.core.apply import apply
+from stillflow.core.tensor import Tensor
 
 
 def _update(op_type: str, ref: Any, *inputs: TensorLike, **attrs: Any) -> Any:
@@ -22,6 +23,8 @@ def assign(
     name: str | None = None,
 ) -> Any:
     """Sets a variable, and gives its new value. With `validate_shape=False` its shape may change."""
+    if isinstance(ref, Tensor) and "assign" in vars(ref):  # A slice of a variable.
+        return vars(ref)["assign"](value, name=name)
     return _update("Assign", ref, value, validate_shape=validate_shape is None or bool(validate_shape), name=name)
 
 
@@ -41,7 +44,7 @@ def _scatter(kind: str, doc: str) -> Any:
     def function(
         ref: Any, indices: TensorLike, updates: TensorLike, use_locking: bool = False, name: str | None = None
     ) -> Any:
-        return _update(f"Scatter{kind.title()}", ref, indices, updates, name=name)
+        return _update("Scatter" + kind.title().replace("_", ""), ref, indices, updates, name=name)
 
     return named(function, doc, f"scatter_{kind}")
 
@@ -53,3 +56,6 @@ _scatter("mul", "Multiplies some rows of a variable.")
 _scatter("div", "Divides some rows of a float variable.")
 _scatter("min", "Lowers some rows of a variable to at most the updates.")
 _scatter("max", "Raises some rows of a variable to at least the updates.")
+_scatter("nd_update", "Sets a variable's elements or slices at some coordinates.")
+_scatter("nd_add", "Adds to a variable's elements or slices at some coordinates.")
+_scatter("nd_sub", "Subtracts from a variable's elements or slices at some coordinates.")

@@ -6,15 +6,15 @@ import enum
 import functools
 import inspect
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from stillflow.api import initializers
 from stillflow.api.arguments import refuse
 from stillflow.api.framework import GraphKeys, get_collection
 from stillflow.api.namespace import export, publish
-from stillflow.api.variables import Variable
+from stillflow.api.variables import Variable, VariableAggregation, VariableSynchronization, is_trainable
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes, releases
 from stillflow.core.apply import convert
@@ -45,6 +45,15 @@ class VariableScope:
         self.dtype: Any = dtypes.float32
         self.use_resource: bool | None = None
         self.constraint: Any = None
+
+    # There is no public way to stop reusing, so programs set this.
+    @property
+    def _reuse(self) -> Any:
+        return self.reuse
+
+    @_reuse.setter
+    def _reuse(self, reuse: Any) -> None:
+        self.reuse = reuse
 
     def reuse_variables(self) -> None:
         """From now on, `get_variable` here returns variables that exist."""
@@ -84,12 +93,62 @@ class VariableScope:
         return f"{self.name}/{name}" if self.name else name
 
 
+@dataclass
+class _Visits:
+    """Whether a scope has been opened since its parent last was."""
+
+    opened: bool = False
+    numbered: int = 0
+    """How many of `name`, `name_1`, ... are known to be taken."""
+    below: dict[str, "_Visits"] = field(default_factory=dict)
+
+
 class _Position(threading.local):
-    """Where one thread is among a graph's variable scopes."""
+    """Where one thread is among a graph's variable scopes, and where it has been."""
 
     def __init__(self) -> None:
         self.scope = VariableScope(False)
-        self.opened: Counter[str] = Counter()
+        self.root = _Visits()
+        self.journal: list[tuple[_Visits, dict[str, Any]]] | None = None
+
+    def visits(self, name: str) -> _Visits:
+        node = self.root
+        for part in name.split("/"):
+            node = node.below.setdefault(part, _Visits())
+        return node
+
+    def mark(self, name: str, **changes: Any) -> None:
+        node = self.visits(name)
+        if self.journal is not None:
+            self.journal.append((node, dict(vars(node))))
+        vars(node).update(changes)
+
+    def unused_name(self, prefix: str) -> str:
+        first = self.scope.qualify(prefix)
+        number = self.visits(first).numbered
+        while self.visits(name := f"{first}_{number}" if number else first).opened:
+            number += 1
+        self.mark(first, numbered=number)
+        return name
+
+    def enter(self, scope: VariableScope, revisit: bool) -> Callable[[], None]:
+        """Moves to the scope, and returns the way back. A revisit leaves no trace of what was opened during it."""
+        outer, outer_journal = self.scope, self.journal
+        self.mark(scope.name, opened=True)
+        self.scope = scope
+        if revisit:
+            self.journal = []
+
+        def leave() -> None:
+            if revisit:
+                for node, state in reversed(self.journal or []):
+                    vars(node).update(state)
+            else:
+                # Default names below a scope start again when it is reopened, so that reuse finds the same ones.
+                self.mark(scope.name, below={})
+            self.scope, self.journal = outer, outer_journal
+
+        return leave
 
 
 class _Directory:
@@ -111,15 +170,6 @@ def get_variable_scope() -> VariableScope:
     return _directory().position.scope
 
 
-def _unused_name(prefix: str) -> str:
-    position = _directory().position
-    number, name = 0, prefix
-    while position.opened[position.scope.qualify(name)]:
-        number += 1
-        name = f"{prefix}_{number}"
-    return name
-
-
 def _nested_getter(inner: Callable[..., Any], outer: Callable[..., Any] | None) -> Callable[..., Any]:
     if outer is None:
         return inner
@@ -127,64 +177,69 @@ def _nested_getter(inner: Callable[..., Any], outer: Callable[..., Any] | None) 
 
 
 @export("variable_scope")
-@contextlib.contextmanager
-def variable_scope(
-    name_or_scope: str | VariableScope | None,
-    default_name: str | None = None,
-    values: Any = None,
-    initializer: Any = None,
-    regularizer: Any = None,
-    caching_device: Any = None,
-    partitioner: Any = None,
-    custom_getter: Any = None,
-    reuse: Any = None,
-    dtype: Any = None,
-    use_resource: bool | None = None,
-    constraint: Any = None,
-    auxiliary_name_scope: bool = True,
-) -> Iterator[VariableScope]:
+class variable_scope(contextlib.ContextDecorator):
     """Opens a scope below the current one, or returns to a scope object. It opens a name scope too."""
-    refuse(partitioner=partitioner)
-    if name_or_scope is None and default_name is None:
-        raise TypeError("variable_scope needs a name, a scope or a default_name")
-    if not isinstance(name_or_scope, str | VariableScope | None):
-        raise TypeError(f"expected a name or a VariableScope, but got {name_or_scope!r}")
-    if name_or_scope is None and reuse:
-        raise ValueError("reuse needs a name or a scope: a default name is always new")
-    graph = graph_of(values or ())
-    with graph.as_default(), contextlib.ExitStack() as stack:
-        position = _directory().position
-        outer, opened = position.scope, position.opened
-        if isinstance(name_or_scope, VariableScope):
-            scope, label = copy.copy(name_or_scope), name_or_scope.name.rpartition("/")[2]
-        else:
-            scope, label = copy.copy(outer), name_or_scope if name_or_scope is not None else default_name or ""
-            scope.name = outer.qualify(_unused_name(label) if name_or_scope is None else label)
-        if label and auxiliary_name_scope:
-            stack.enter_context(graph.name_scope(label))
-        if not isinstance(name_or_scope, VariableScope):
-            scope.original_name_scope = graph.get_name_scope() and graph.get_name_scope() + "/"
-        given = {
+
+    def __init__(
+        self,
+        name_or_scope: str | VariableScope | None,
+        default_name: str | None = None,
+        values: Any = None,
+        initializer: Any = None,
+        regularizer: Any = None,
+        caching_device: Any = None,
+        partitioner: Any = None,
+        custom_getter: Any = None,
+        reuse: Any = None,
+        dtype: Any = None,
+        use_resource: bool | None = None,
+        constraint: Any = None,
+        auxiliary_name_scope: bool = True,
+    ) -> None:
+        refuse(partitioner=partitioner)
+        if name_or_scope is None and default_name is None:
+            raise TypeError("variable_scope needs a name, a scope or a default_name")
+        if not isinstance(name_or_scope, str | VariableScope | None):
+            raise TypeError(f"expected a name or a VariableScope, but got {name_or_scope!r}")
+        if name_or_scope is None and reuse:
+            raise ValueError("reuse needs a name or a scope: a default name is always new")
+        self._target, self._default_name, self._values = name_or_scope, default_name or "", values or ()
+        self._getter, self._names_ops = custom_getter, auxiliary_name_scope
+        settings = {
             "initializer": initializer,
             "regularizer": regularizer,
             "caching_device": caching_device,
-            "custom_getter": custom_getter and _nested_getter(custom_getter, scope.custom_getter),
-            "reuse": reuse or None,
+            "reuse": reuse if reuse is AUTO_REUSE else bool(reuse) or None,
             "dtype": dtype,
             "use_resource": use_resource,
             "constraint": constraint,
         }
-        vars(scope).update({key: value for key, value in given.items() if value is not None})
-        opened[scope.name] += 1
-        inside = scope.name + "/"
-        before = opened.copy() if isinstance(name_or_scope, VariableScope) else None
-        position.scope = scope
-        try:
-            yield scope
-        finally:
-            position.scope = outer
-            # Default names below a scope start again when it is reopened, so that reuse finds the same ones.
-            position.opened = before or Counter({k: n for k, n in position.opened.items() if not k.startswith(inside)})
+        self._settings = {key: value for key, value in settings.items() if value is not None}
+        self._exits: list[contextlib.ExitStack] = []
+
+    def __enter__(self) -> VariableScope:
+        graph, target = graph_of(self._values), self._target
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(graph.as_default())
+            position = _directory().position
+            if isinstance(target, VariableScope):
+                scope, label = copy.copy(target), target.name.rpartition("/")[2]
+            else:
+                scope, label = copy.copy(position.scope), self._default_name if target is None else target
+                scope.name = position.unused_name(label) if target is None else scope.qualify(label)
+            if label and self._names_ops:
+                stack.enter_context(graph.name_scope(label))
+            if not isinstance(target, VariableScope):
+                scope.original_name_scope = graph.get_name_scope() and graph.get_name_scope() + "/"
+            vars(scope).update(self._settings)
+            if self._getter:
+                scope.custom_getter = _nested_getter(self._getter, scope.custom_getter)
+            stack.callback(position.enter(scope, revisit=isinstance(target, VariableScope)))
+            self._exits.append(stack.pop_all())
+        return scope
+
+    def __exit__(self, *exception: object) -> None:
+        self._exits.pop().close()
 
 
 @export("variable_op_scope")
@@ -210,6 +265,8 @@ def get_variable(
     use_resource: bool | None = None,
     custom_getter: Any = None,
     constraint: Any = None,
+    synchronization: Any = VariableSynchronization.AUTO,
+    aggregation: Any = VariableAggregation.NONE,
 ) -> Any:
     """Makes the variable of this name in the current scope or, if the scope reuses, finds it."""
     scope = get_variable_scope()
@@ -221,6 +278,10 @@ def get_variable(
         "constraint": constraint,
     }
     arguments = {key: getattr(scope, key) if value is None else value for key, value in inherited.items()}
+    # Getters from before 1.10 do not take these.
+    replication = {"synchronization": synchronization, "aggregation": aggregation}
+    if (synchronization, aggregation) == (VariableSynchronization.AUTO, VariableAggregation.NONE):
+        replication = {}
     with get_default_graph().name_scope(None):
         if not callable(arguments["initializer"]) and arguments["initializer"] is not None and dtype is None:
             dtype = getattr(arguments["initializer"], "dtype", None)
@@ -232,11 +293,12 @@ def get_variable(
             shape=shape,
             dtype=dtype,
             reuse=scope.reuse,
-            trainable=trainable is None or trainable,
+            trainable=is_trainable(trainable, synchronization),
             collections=collections,
             partitioner=partitioner,
             validate_shape=validate_shape,
             **arguments,
+            **replication,
         )
 
 
@@ -290,7 +352,8 @@ def _initial_value(name: str, dims: dims_.Dims, dtype: Any, initializer: Any) ->
         raise ValueError(f"the shape of the new variable {name} must be fully known, but is {dims_.show(dims)}")
     accepted = inspect.signature(initializer).parameters
     # Initializers from before 0.11 know nothing of partitions.
-    extra = {"partition_info": None} if "partition_info" in accepted else {}
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values())
+    extra = {"partition_info": None} if takes_any or "partition_info" in accepted else {}
     return lambda: initializer(list(dims or ()), dtype=dtypes.base(dtype), **extra)
 
 
@@ -299,3 +362,8 @@ def get_local_variable(name: str, *args: Any, **kwargs: Any) -> Any:
     """`get_variable`, for a variable that is neither trained nor saved."""
     kwargs.update(trainable=False, collections=[*(kwargs.get("collections") or ()), GraphKeys.LOCAL_VARIABLES])
     return get_variable(name, *args, **kwargs)
+
+
+@export("no_regularizer")
+def no_regularizer(_: Any) -> None:
+    """A regularizer that adds no loss, to override a scope's."""

@@ -1,5 +1,6 @@
 """Variables. Their values live in sessions."""
 
+import enum
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -19,6 +20,24 @@ from stillflow.core.shapes import TensorShape, as_dims
 from stillflow.core.tensor import Operation, Tensor
 
 _OPS_IN_A_GUARD = 9
+
+
+@export("VariableSynchronization")
+class VariableSynchronization(enum.Enum):
+    """When the replicas of a variable are brought into step. A session holds one replica."""
+
+    AUTO, NONE, ON_WRITE, ON_READ = range(4)
+
+
+@export("VariableAggregation")
+class VariableAggregation(enum.Enum):
+    """How the updates from replicas combine. A session holds one replica."""
+
+    NONE, SUM, MEAN, ONLY_FIRST_REPLICA = range(4)
+
+
+def is_trainable(trainable: bool | None, synchronization: Any) -> bool:
+    return synchronization is not VariableSynchronization.ON_READ if trainable is None else bool(trainable)
 
 
 @export("Variable")
@@ -42,6 +61,8 @@ class Variable(Operand):
         import_scope: str | None = None,
         constraint: Callable[[Tensor], Tensor] | None = None,
         use_resource: bool | None = None,
+        synchronization: Any = VariableSynchronization.AUTO,
+        aggregation: Any = VariableAggregation.NONE,
         shape: Any = None,
     ) -> None:
         refuse(variable_def=variable_def, import_scope=import_scope)
@@ -49,7 +70,8 @@ class Variable(Operand):
             raise ValueError("a variable needs an initial value")
         if not isinstance(collections, list | tuple | set | None):
             raise ValueError(f"collections must be a list of collection names, not {collections!r}")
-        self.trainable = trainable is None or bool(trainable)
+        self.trainable = is_trainable(trainable, synchronization)
+        self.synchronization, self.aggregation = synchronization, aggregation
         self.constraint = constraint
         self.is_resource = bool(use_resource)
         graph = graph_of([initial_value])
@@ -130,7 +152,7 @@ class Variable(Operand):
 
     def initialized_value(self) -> Tensor:
         """The variable's value, or its initial value if it has none yet."""
-        ops = _OPS_IN_A_GUARD if releases.INITIAL_VALUES_ARE_GUARDED else 1
+        ops = _OPS_IN_A_GUARD if releases.INITIALIZED_VALUE_IS_A_BRANCH else 1
         with self.graph.as_default(), self.graph.control_dependencies(None), counting(ops):
             initial = self.initializer.inputs[1]
             tensor: Tensor = apply("_InitializedValue", self.handle, initial, name="initialized_value")
@@ -191,6 +213,18 @@ class Variable(Operand):
     def scatter_sub(self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None) -> Any:
         """An op that subtracts from some rows."""
         return self.update("ScatterSub", sparse_delta.indices, sparse_delta.values, name=name)
+
+    def scatter_nd_update(self, indices: TensorLike, updates: TensorLike, name: str | None = None) -> Any:
+        """An op that sets the elements or slices at some coordinates."""
+        return self.update("ScatterNdUpdate", indices, updates, name=name)
+
+    def scatter_nd_add(self, indices: TensorLike, updates: TensorLike, name: str | None = None) -> Any:
+        """An op that adds to the elements or slices at some coordinates."""
+        return self.update("ScatterNdAdd", indices, updates, name=name)
+
+    def scatter_nd_sub(self, indices: TensorLike, updates: TensorLike, name: str | None = None) -> Any:
+        """An op that subtracts from the elements or slices at some coordinates."""
+        return self.update("ScatterNdSub", indices, updates, name=name)
 
     def __getitem__(self, key: Any) -> Tensor:
         """A slice, whose `assign` method writes to that part of the variable."""

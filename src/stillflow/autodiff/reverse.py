@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from stillflow.core import dims as dims_
-from stillflow.core import dtypes
+from stillflow.core import dtypes, releases
 from stillflow.core.apply import apply
 from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.core.tensor import Operation, Tensor
-from stillflow.ops.common import cast, join, pass_through
+from stillflow.ops.common import axes_below, cast, join, pass_through, shape_of
 
 Gradient = Tensor | IndexedSlices
 
@@ -57,7 +57,7 @@ def _between(
 def _differentiate(op: Operation, grads: list[Gradient | None], wanted: list[bool]) -> Sequence[Any]:
     rules = op.definition.gradient
     assert rules is not None
-    if rules != (pass_through,):
+    if rules != (pass_through,) and not op.definition.keeps_sparse:
         grads = [None if grad is None else grad._as_tensor() for grad in grads]
     if callable(rules):
         result: Sequence[Any] = rules(op, *grads)
@@ -71,14 +71,22 @@ def _shaped_like(tensor: Tensor, grad: Gradient) -> Gradient:
     return grad
 
 
+def _as_slices(term: Gradient) -> IndexedSlices:
+    if isinstance(term, IndexedSlices):
+        return term
+    shape = shape_of(term)
+    return IndexedSlices(term, axes_below(shape[0]), shape)
+
+
 def _total(terms: list[Gradient]) -> Gradient | None:
-    """Sums the terms, once. Sparse terms stay sparse unless there is a dense one among them."""
+    """Sums the terms, once. Whether a dense term makes a sparse sum dense depends on the release."""
     if len(terms) > 1:
-        sparse = [term for term in terms if isinstance(term, IndexedSlices)]
-        if len(sparse) < len(terms):
-            terms[:] = [apply("AddN", *terms)]
-        else:
+        stays_sparse = any if releases.MIXED_GRADIENTS_STAY_SPARSE else all
+        if stays_sparse(isinstance(term, IndexedSlices) for term in terms):
+            sparse = [_as_slices(term) for term in terms]
             wide = any(term.indices.spec.dtype is dtypes.int64 for term in sparse)
             indices = join(*(cast(term.indices, dtypes.int64 if wide else dtypes.int32) for term in sparse))
             terms[:] = [IndexedSlices(join(*(term.values for term in sparse)), indices, sparse[0].dense_shape)]
+        else:
+            terms[:] = [apply("AddN", *terms)]
     return terms[0] if terms else None

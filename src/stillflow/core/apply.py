@@ -110,6 +110,14 @@ def index_tensor(value: Any, name: str | None = None) -> Tensor:
     return convert(value, dtypes.int32 if empty else None, name)
 
 
+def shape_tensor(value: Any, name: str | None = None) -> Tensor:
+    """`index_tensor`, for a shape: a list is a vector, even if its tensors do not declare their rank."""
+    tensor = index_tensor(value, name)
+    if isinstance(value, list | tuple):
+        tensor.set_shape([len(value)])
+    return tensor
+
+
 def constant_op(array: Any, name: str | None = None) -> Tensor:
     array.flags.writeable = False
     tensor: Tensor = apply("Const", name=name, value=array, dtype=dtypes.of(array))

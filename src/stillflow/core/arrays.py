@@ -34,6 +34,8 @@ def constant_array(value: Any, dtype: DType | None = None) -> Array:
         if None in (sizes := value.as_list() if isinstance(value, TensorShape) else [value.value]):
             raise ValueError(f"{value!r} is not fully known, so it cannot be converted to a tensor; use tf.shape(x)")
         value = sizes if isinstance(value, TensorShape) else sizes[0]
+        if not sizes:
+            dtype = dtype or dtypes.int32
     from_numpy = hasattr(value, "__array__")
     array = _parse(value)
     if dtype is None:

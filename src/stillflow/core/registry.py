@@ -88,6 +88,8 @@ class OpDef:
     """For a sparse update, the input that holds the indices. The kernel then returns only those rows."""
     moves_sizes: bool = False
     """It only rearranges elements, so it can run on a shape with unknown entries."""
+    keeps_sparse: bool = False
+    """Its gradient rule takes `IndexedSlices` as they are."""
     calls: int = 1
     """About how many NumPy calls the kernel makes, for the cost model."""
     flops: Rule | None = None

@@ -6,6 +6,7 @@ from typing import Any
 
 from stillflow.core import dims as dims_
 from stillflow.core.dims import Dim, Dims
+from stillflow.core.dtypes import DType
 
 
 def _as_dim(value: Any) -> Dim:
@@ -13,6 +14,8 @@ def _as_dim(value: Any) -> Dim:
         return value.value
     if value is None:
         return None
+    if isinstance(value, DType):
+        raise TypeError(f"expected a size, but got the dtype {value!r}")
     size = int(value)
     if size != value and not isinstance(value, str):
         raise ValueError(f"a dimension must be a whole number, not {value!r}")

@@ -58,6 +58,10 @@ class Tensor(Operand):
         """Adds to what is known of the shape."""
         self.spec.dims = dims_.merge(self.spec.dims, as_dims(shape))
 
+    @property
+    def _shape(self) -> TensorShape:
+        return self.shape
+
     def consumers(self) -> list["Operation"]:
         return list(self._consumers)
 
@@ -114,6 +118,11 @@ class Operation:
         for tensor in inputs:
             tensor._consumers.append(self)
 
+    @property
+    def node_def(self) -> Any:
+        """The operation as a `NodeDef` message."""
+        return type(self.graph).serialize([self], False).node[0]
+
     def values(self) -> tuple[Tensor, ...]:
         return tuple(self.outputs)
 
@@ -140,3 +149,6 @@ class Operation:
 
     def __repr__(self) -> str:
         return f"<tf.Operation {self.name!r} type={self.type}>"
+
+    def __str__(self) -> str:
+        return str(self.node_def)

@@ -56,7 +56,7 @@ unary(
 )
 unary(
     "LeakyRelu",
-    lambda xp, x, *, alpha: xp.maximum(x, x * alpha),
+    lambda xp, x, *, alpha: (xp.maximum if alpha <= 1 else xp.minimum)(x, x * alpha),
     lambda g, x, y, *, alpha: _either(x > 0, g, g * alpha),
     FLOAT,
     calls=3,

@@ -113,6 +113,16 @@ def join(*vectors: Any) -> Tensor:
     return joined
 
 
+def swap_last_axes(x: Tensor) -> Tensor:
+    if (rank := x.shape.with_rank_at_least(2).rank) is None:
+        axes = axes_below(rank_of(x))
+        order: Any = join(axes[:-2], axes[:-3:-1])
+    else:
+        order = [*range(rank - 2), rank - 1, rank - 2]
+    result: Tensor = apply("Transpose", x, order, name="transpose")
+    return result
+
+
 def total(x: Tensor, axes: Any, keep_dims: bool = False) -> Tensor:
     result: Tensor = apply("Sum", x, axes, keep_dims=keep_dims)
     return result

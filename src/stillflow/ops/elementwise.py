@@ -10,6 +10,7 @@ from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
 from stillflow.core.dtypes import ANY, BOOLEAN, COMPLEX, FLOAT, INEXACT, NUMBER, REAL, SIGNED, DType
+from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.core.registry import Direct, Guard, OpDef, Rule
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.core.tensor import Operation, Tensor
@@ -244,6 +245,7 @@ OpDef(
     lambda xp, first, *others: sum(others, first),
     lambda op, grad: [grad] * len(op.inputs),
     NUMBER,
+    keeps_sparse=True,
 )
 
 
@@ -264,7 +266,12 @@ def _cast_shape(x: Spec, *, DstT: DType) -> Spec:
     return Spec(DstT, x.dims, partial=x.partial if keeps_sizes else None)
 
 
-OpDef("Cast", "x: any", _cast_shape, _cast, (lambda op, grad: cast(grad, op.inputs[0].spec.dtype),), fresh=True)
+def _cast_gradient(op: Operation, grad: Tensor | IndexedSlices) -> Tensor | IndexedSlices:
+    dtype = op.inputs[0].spec.dtype
+    return cast(grad, dtype) if isinstance(grad, Tensor) else grad.with_values(cast(grad.values, dtype))
+
+
+OpDef("Cast", "x: any", _cast_shape, _cast, (_cast_gradient,), fresh=True, keeps_sparse=True)
 
 
 def _select_shape(condition: Spec, x: Spec, y: Spec) -> Spec:

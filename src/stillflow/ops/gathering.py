@@ -90,13 +90,15 @@ def _scatter_nd(xp: ArrayModule, indices: Array, updates: Array, shape: list[int
     return scatter(xp, xp.zeros([1, *shape], updates.dtype), _coordinates(indices), updates, "add")[0]
 
 
+_INSIDE_FIRST = index_guard(1, lambda x, indices, *_: np.array(x.shape[: indices.shape[-1]]))
+
 OpDef(
     "GatherNd",
     "params: T, indices: index",
     lambda params, indices: Spec(params.dtype, _addressed_dims(params.dims, indices)),
     lambda xp, params, indices: params[None][_coordinates(indices)],
     (_gather_nd_gradient, None),
-    guard=index_guard(1, lambda params, indices: np.array(params.shape[: indices.shape[-1]])),
+    guard=_INSIDE_FIRST,
     calls=8,
     touches=lambda params, indices, output: output.size,
 )
@@ -110,6 +112,35 @@ OpDef(
     guard=index_guard(0, lambda indices, updates, shape: np.array(shape[: indices.shape[-1]])),
     calls=12,
 )
+
+
+def _patched_shape(x: Spec, indices: Spec, updates: Spec) -> Spec:
+    dims_.merge(_addressed_dims(x.dims, indices), updates.dims)
+    return Spec(x.dtype, x.dims)
+
+
+def _patch_ops(name: str, how: str, sign: int = 1) -> None:
+    """Defines one write at coordinates, for a copy of a tensor and for both kinds of variable."""
+
+    def kernel(xp: ArrayModule, x: Array, indices: Array, updates: Array) -> Array:
+        return scatter(xp, xp.array(x[None]), _coordinates(indices), updates if sign > 0 else -updates, how)[0]
+
+    def of_tensor(op: Operation, grad: Tensor) -> Any:
+        return grad if how == "add" else apply(op.type, grad, op.inputs[1], apply("ZerosLike", op.inputs[2]))
+
+    def of_updates(op: Operation, grad: Tensor) -> Any:
+        return apply("GatherNd", grad, op.inputs[1]) * sign
+
+    types = dtypes.ANY if how == "set" else dtypes.NUMBER
+    for op_type, kind in ("TensorScatter", "T"), ("ScatterNd", "ref"), ("ResourceScatterNd", "ref"):
+        gradient = (of_tensor, None, of_updates) if kind == "T" else None
+        signature = f"ref: {kind}, indices: index, updates: T"
+        OpDef(op_type + name, signature, _patched_shape, kernel, gradient, types, guard=_INSIDE_FIRST, calls=12)
+
+
+_patch_ops("Update", "set")
+_patch_ops("Add", "add")
+_patch_ops("Sub", "add", -1)
 
 
 def _one_hot_shape(indices: Spec, depth: Spec, on: Spec, off: Spec, *, axis: int) -> Spec:

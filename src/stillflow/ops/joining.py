@@ -9,6 +9,7 @@ from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.apply import apply, convert
 from stillflow.core.dims import Dim, Dims
+from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.core.registry import OpDef
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.core.tensor import Operation, Tensor
@@ -41,10 +42,22 @@ def _concat_shape(*inputs: Spec) -> Spec:
     return Spec(values[0].dtype, dims_.splice(dims or (), chosen, dims_.total(shape[chosen] for shape in shapes)))
 
 
-def _concat_gradient(op: Operation, grad: Tensor) -> list[Tensor | None]:
+def _concat_gradient(op: Operation, grad: Tensor | IndexedSlices) -> list[Any]:
     *values, axis = op.inputs
-    sizes = convert([shape_of(value)[axis] for value in values])
-    return [*apply("SplitV", grad, sizes, axis, num_split=len(values)), None]
+    sizes = [shape_of(value)[axis] for value in values]
+    rank = op.outputs[0].spec.rank
+    if isinstance(grad, Tensor) or axis.spec.value is None or not rank:
+        return [*apply("SplitV", grad, convert(sizes), axis, num_split=len(values)), None]
+    # Optimizers leave alone the rows that a sparse gradient skips, so each part's must stay sparse.
+    if axis.spec.value.item() % rank:
+        parts = [(part, grad.indices) for part in apply("SplitV", grad.values, sizes, axis, num_split=len(values))]
+    else:
+        parts, indices = [], grad.indices
+        for size in (cast(size, indices.dtype) for size in sizes):
+            inside = apply("Reshape", apply("Where", (indices >= 0) & (indices < size)), [-1])
+            parts.append((apply("GatherV2", grad.values, inside, 0), apply("GatherV2", indices, inside, 0)))
+            indices = indices - size
+    return [*(IndexedSlices(*part, shape_of(value)) for part, value in zip(parts, values, strict=True)), None]
 
 
 OpDef(
@@ -53,6 +66,7 @@ OpDef(
     _concat_shape,
     lambda xp, *inputs: xp.concatenate(inputs[:-1], inputs[-1]),
     _concat_gradient,
+    keeps_sparse=True,
     fresh=True,
     moves_sizes=True,
     calls=2,
@@ -64,6 +78,9 @@ def _pack_shape(*values: Spec, axis: int) -> Spec:
     if dims is None:
         return Spec(values[0].dtype, None)
     axis = dims_.normal_axis(axis, len(dims) + 1)
+    if not dims and values[0].dtype in dtypes.INDEX and any(value.dims is None for value in values):
+        # In `[batch_size, 10]`, a placeholder of unknown rank must not hide the 10.
+        return Spec.of_sizes(values[0].dtype, [value.scalar("each value") for value in values])
     return Spec(values[0].dtype, (*dims[:axis], len(values), *dims[axis:]))
 
 

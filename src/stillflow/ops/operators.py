@@ -64,7 +64,7 @@ def exclusive_or(x: Any, y: Any, name: str) -> Any:
 
 def matmul(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False, name: str | None = None) -> Any:
     """The product of two matrices, or of batches of them. The flags transpose."""
-    if all(x.spec.dims is not None and len(x.spec.dims) <= 2 for x in (a, b)):
+    if all(releases.UNKNOWN_RANK_IS_A_MATRIX if x.spec.dims is None else len(x.spec.dims) <= 2 for x in (a, b)):
         return apply("MatMul", a, b, transpose_a=flip_a, transpose_b=flip_b, name=name)
     if a.spec.dtype.is_complex:
         a, b = (apply("Conj", x) if flip else x for x, flip in ((a, flip_a), (b, flip_b)))

@@ -163,11 +163,24 @@ def _adagrad(xp: ArrayModule, var: Array, accum: Array, lr: Array, grad: Array) 
 
 @_update_rule("Adadelta", refs=3, calls=17)
 def _adadelta(
-    xp: ArrayModule, var: Array, accum: Array, accum_update: Array, lr: Array, rho: Array, epsilon: Array, grad: Array
+    xp: ArrayModule,
+    var: Array,
+    accum: Array,
+    accum_update: Array,
+    lr: Array,
+    rho: Array,
+    epsilon: Array,
+    grad: Array,
+    *,
+    _by_new_mean: bool,
 ) -> Update:
     accum = accum * rho + grad * grad * (1 - rho)
-    step = xp.sqrt(accum_update + epsilon) / xp.sqrt(accum + epsilon) * grad
-    return var - step * lr, accum, accum_update * rho + step * step * (1 - rho)
+    scaled = grad / xp.sqrt(accum + epsilon)
+    step = xp.sqrt(accum_update + epsilon) * scaled
+    accum_update = accum_update * rho + step * step * (1 - rho)
+    if _by_new_mean:
+        step = xp.sqrt(accum_update + epsilon) * scaled
+    return var - step * lr, accum, accum_update
 
 
 @_update_rule("FtrlV2", refs=3, calls=30)

@@ -1,5 +1,6 @@
 """Ops that read shapes, change them, or make a tensor from one."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,14 @@ def _reshape_shape(x: Spec, shape: Spec) -> Spec:
         return Spec(x.dtype, None)
     if sizes.count(-1) > 1 or any(size is not None and size < -1 for size in sizes):
         raise ValueError(f"in the shape {list(sizes)} only one size may be negative, and it must be -1")
+    if (
+        sizes.count(None) == 1
+        and -1 not in sizes
+        and x.size
+        and x.size % math.prod(filter(None, sizes)) == 0
+        and 0 not in sizes
+    ):
+        sizes = tuple(-1 if size is None else size for size in sizes)
     given, count = dims_.size([size for size in sizes if size != -1]), x.size
     missing = None
     if given is not None and count is not None:

@@ -37,6 +37,7 @@ def encode(key: Any) -> tuple[list[Any], dict[str, int]]:
     masks = dict.fromkeys(MASKS, 0)
     for position, entry in enumerate(key if isinstance(key, list | tuple) else [key]):
         if isinstance(entry, slice):
+            entry = slice(*(b.value if isinstance(b, Dimension) else b for b in (entry.start, entry.stop, entry.step)))
             bounds = [
                 default if part is None else part
                 for part, default in ((entry.start, 0), (entry.stop, 0), (entry.step, 1))
@@ -64,15 +65,17 @@ def _checked(index: Any) -> Any:
 
 def getitem(x: Operand, key: Any) -> Tensor:
     if first_dtype(key) is dtypes.bool_ or getattr(key, "dtype", None) == np.bool_:
-        return boolean_mask(convert(x), convert(key))
+        with op_scope(None, "boolean_mask", x):
+            return boolean_mask(convert(x), convert(key))
     parts, masks = encode(key)
     with op_scope(None, "strided_slice", x) as scope:
         bounds = [bound for part in parts for bound in part if isinstance(bound, Operand)]
         dtype = dtypes.int64 if any(first_dtype(bound) is dtypes.int64 for bound in bounds) else dtypes.int32
         parts = [[cast(convert(b), dtype) if isinstance(b, Operand) else b for b in part] for part in parts]
-        result: Tensor = apply(
-            "StridedSlice", x, *(convert(part, dtype, "stack") for part in parts), name=scope, **masks
-        )
+        vectors = [convert(part, dtype, "stack") for part in parts]
+        for vector in vectors:
+            vector.set_shape([len(parts[0])])  # An index of unknown rank has to be a scalar.
+        result: Tensor = apply("StridedSlice", x, *vectors, name=scope, **masks)
     return result
 
 

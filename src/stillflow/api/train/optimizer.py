@@ -108,7 +108,7 @@ class Optimizer:
     ) -> Operation:
         """An op that applies the gradients, and then adds 1 to `global_step`."""
         given = list(grads_and_vars)
-        pairs = [(g if isinstance(g, IndexedSlices) else convert(g), v) for g, v in given if g is not None]
+        pairs = [(framework.convert_to_tensor_or_indexed_slices(g), v) for g, v in given if g is not None]
         if not pairs:
             names = [getattr(variable, "name", variable) for _, variable in given]
             raise ValueError(
@@ -136,7 +136,8 @@ class Optimizer:
                 if variable.constraint is not None:
                     raise RuntimeError(f"{variable.name} has a constraint, which a sparse update cannot keep")
                 return self._apply_sparse_duplicate_indices(grad, variable)
-            update = self._apply_dense(grad, variable)
+            hook = getattr(self, "_resource_apply_dense", None) if variable.is_resource else None
+            update = (hook or self._apply_dense)(grad, variable)
             if variable.constraint is None:
                 return update
             with variable.graph.control_dependencies([update]):
@@ -183,6 +184,11 @@ class Optimizer:
         if var not in slots:
             slots[var] = create_slot(var, op_name, val)
         return slots[var]
+
+    def _get_or_make_slot_with_initializer(
+        self, var: Variable, initializer: Any, shape: Any, dtype: Any, slot_name: str, op_name: str
+    ) -> Variable:
+        return self._get_or_make_slot(var, lambda: initializer(shape, dtype=dtype), slot_name, op_name)
 
     def _zeros_slot(self, var: Variable, slot_name: str, op_name: str) -> Variable:
         return self._get_or_make_slot(var, filled_like(var), slot_name, op_name)

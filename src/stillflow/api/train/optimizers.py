@@ -1,7 +1,7 @@
 """The optimizers of `tf.train`. Their arithmetic is in `stillflow.ops.optimizers`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from stillflow.api import framework, math
 from stillflow.api.arguments import TensorLike
@@ -18,14 +18,21 @@ from stillflow.core.tensor import Tensor
 class _Fused(Optimizer):
     """An optimizer whose update is one op, which takes the variable, its slots, and inputs found by name."""
 
+    _tensor_suffix = "_tensor"
+    _attributes: ClassVar[dict[str, str]] = {"lr": "learning_rate"}
+    """Programs and their subclasses use `_<attribute>` and `_<attribute><suffix>`. The default is the input's name."""
+
     def __init__(self, use_locking: bool, name: str, rule: str, slots: dict[str, float], **scalars: TensorLike) -> None:
         super().__init__(use_locking, name)
         self._rule = rule
         self._slot_starts = slots
-        self._scalars = scalars
+        self._scalar_names = {key: self._attributes.get(key, key) for key in scalars}
         self._attrs: dict[str, Any] = {}
-        # Programs read the rate under either name.
-        self._learning_rate = self._lr = scalars["lr"]
+        for key, attribute in self._scalar_names.items():
+            setattr(self, f"_{attribute}", scalars[key])
+
+    def _given(self, name: str) -> Any:
+        return self._call_if_callable(getattr(self, f"_{self._scalar_names[name]}"))
 
     def _create_slots(self, var_list: list[Variable]) -> None:
         for variable in var_list:
@@ -36,12 +43,12 @@ class _Fused(Optimizer):
         return self._name
 
     def _prepare(self) -> None:
-        scalars = self._scalars | {"lr": self._lr}
-        labels = {"lr": "learning_rate"}
-        self._tensors = {k: convert(self._call_if_callable(v), name=labels.get(k, k)) for k, v in scalars.items()}
+        for key, attribute in self._scalar_names.items():
+            tensor = convert(self._given(key), name="learning_rate" if key == "lr" else attribute)
+            setattr(self, f"_{attribute}{self._tensor_suffix}", tensor)
 
     def _scalar(self, name: str, variable: Variable) -> Any:
-        return math.cast(self._tensors[name], variable.dtype)
+        return math.cast(getattr(self, f"_{self._scalar_names[name]}{self._tensor_suffix}"), variable.dtype)
 
     def _apply(self, op_type: str, variable: Variable, given: dict[str, Tensor], **attrs: Any) -> Any:
         definition = registry.lookup(op_type)
@@ -93,12 +100,16 @@ class MomentumOptimizer(_Fused):
         use_nesterov: bool = False,
     ) -> None:
         super().__init__(use_locking, name, "Momentum", {"momentum": 0}, lr=learning_rate, momentum=momentum)
-        self._attrs = {"use_nesterov": bool(use_nesterov)}
+        self._use_nesterov = bool(use_nesterov)
+        self._attrs = {"use_nesterov": self._use_nesterov}
 
 
 @export("train.AdamOptimizer")
 class AdamOptimizer(_Fused):
     """Adam (Kingma and Ba, 2015). A sparse gradient moves every row, as a dense one would."""
+
+    _tensor_suffix = "_t"
+    _attributes: ClassVar[dict[str, str]] = {}
 
     def __init__(
         self,
@@ -118,13 +129,14 @@ class AdamOptimizer(_Fused):
 
     def _create_slots(self, var_list: list[Variable]) -> None:
         for beta in "beta1", "beta2":
-            self._create_non_slot_variable(self._call_if_callable(self._scalars[beta]), f"{beta}_power", var_list[0])
+            power = self._create_non_slot_variable(self._given(beta), f"{beta}_power", var_list[0])
+            setattr(self, f"_{beta}_power", power)  # Subclasses from before 1.5 look for it here.
         super()._create_slots(var_list)
 
-    def _prepare(self) -> None:
-        super()._prepare()
-        self._lr_t = self._tensors["lr"]
-        self._tensors["beta1_power"], self._tensors["beta2_power"] = map(convert, self._get_beta_accumulators())
+    def _scalar(self, name: str, variable: Variable) -> Any:
+        if name in self._scalar_names:
+            return super()._scalar(name, variable)
+        return math.cast(self._shared[name, variable.graph], variable.dtype)
 
     def _apply_sparse(self, grad: IndexedSlices, var: Variable) -> Any:
         if grad.dense_shape is None:
@@ -141,13 +153,15 @@ class AdamOptimizer(_Fused):
     def _finish(self, update_ops: list[Any], name_scope: str) -> Any:
         with framework.control_dependencies(update_ops):
             powers = zip(self._get_beta_accumulators(), ("beta1", "beta2"), strict=True)
-            decays = [power.assign(power * self._tensors[beta], read_value=False) for power, beta in powers]
+            decays = [power.assign(power * self._scalar(beta, power), read_value=False) for power, beta in powers]
         return framework.group(*update_ops, *decays, name=name_scope)
 
 
 @export("train.RMSPropOptimizer")
 class RMSPropOptimizer(_Fused):
     """Divides by the root of a running mean square, which starts at 1. `centered` subtracts the squared mean."""
+
+    _attributes: ClassVar[dict[str, str]] = {"lr": "learning_rate", "rho": "decay"}
 
     def __init__(
         self,
@@ -189,6 +203,9 @@ class AdagradOptimizer(_Fused):
 class AdadeltaOptimizer(_Fused):
     """Scales by the ratio of running mean squares of steps and of gradients (Zeiler, 2012)."""
 
+    _tensor_suffix = "_t"
+    _attributes: ClassVar[dict[str, str]] = {}
+
     def __init__(
         self,
         learning_rate: TensorLike = 0.001,
@@ -200,11 +217,18 @@ class AdadeltaOptimizer(_Fused):
         super().__init__(
             use_locking, name, "Adadelta", {"accum": 0, "accum_update": 0}, lr=learning_rate, rho=rho, epsilon=epsilon
         )
+        self._attrs = {"_by_new_mean": bool(releases.ADADELTA_STEPS_BY_THE_NEW_MEAN)}
 
 
 @export("train.FtrlOptimizer")
 class FtrlOptimizer(_Fused):
     """Follow the regularized leader (McMahan et al., 2013)."""
+
+    _attributes: ClassVar[dict[str, str]] = {
+        "lr": "learning_rate",
+        "lr_power": "learning_rate_power",
+        **{kind: f"{kind}_regularization_strength" for kind in ("l1", "l2", "l2_shrinkage")},
+    }
 
     def __init__(
         self,

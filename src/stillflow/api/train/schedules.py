@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from math import pi
 from typing import Any
 
-from stillflow.api import indexing, math
+from stillflow.api import arrays, indexing, math
 from stillflow.api.arguments import TensorLike
 from stillflow.api.namespace import export
-from stillflow.api.reductions import reduce_sum
-from stillflow.core import dtypes
 from stillflow.core.apply import convert
 from stillflow.core.graph import op_scope
 from stillflow.core.tensor import Tensor
@@ -154,8 +152,7 @@ def piecewise_constant(x: TensorLike, boundaries: Any, values: Any, name: str | 
         raise ValueError(f"{len(boundaries)} boundaries need {len(boundaries) + 1} values, not {len(values)}")
     with op_scope(name, "PiecewiseConstant", x) as scope:
         x = convert(x)
-        passed = reduce_sum(math.cast(x > convert(list(boundaries), x.dtype), dtypes.int32))
-        # A gather could fail, for all that the runtime knows, and would keep training steps from running ahead.
-        chosen = math.equal(passed, list(range(len(values))))
-        table = convert(list(values))
-        return reduce_sum(indexing.where(chosen, table, table * 0), name=scope)
+        result = convert(values[-1])
+        for boundary, value in zip(boundaries[::-1], values[-2::-1], strict=True):
+            result = indexing.where_v2(x <= boundary, convert(value, result.dtype), result)
+        return arrays.identity(result, scope)
