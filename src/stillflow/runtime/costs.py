@@ -44,9 +44,9 @@ def on_xla(steps: Sequence[Step]) -> float:
     return passes + flops(steps) * _PER_FLOP
 
 
-def saving(program: Program) -> float:
-    """What one run gains on XLA. A run that returns nothing can be queued, which spares it the call."""
-    return on_numpy(program.steps) - on_xla(program.steps) - XLA_CALL * bool(program.results)
+def per_run_on_xla(program: Program) -> float:
+    """A run that returns nothing can mostly be queued, which spares it the call."""
+    return on_xla(program.steps) + XLA_CALL * bool(program.results or program.large_patches())
 
 
 def compiling(steps: Sequence[Step]) -> float:

@@ -10,6 +10,7 @@ from stillflow.core.evaluate import SMALL
 from stillflow.core.spec import Array, Spec
 from stillflow.runtime import costs, host, partition
 from stillflow.runtime.engine import Engine, Queue
+from stillflow.runtime.fusion import fuse_updates
 from stillflow.runtime.lowering import lower
 from stillflow.runtime.plan import Plan
 from stillflow.runtime.program import Executable, Program
@@ -28,10 +29,11 @@ class _Variant:
     def __init__(self, program: Program, engine: Engine, compiles: bool) -> None:
         self.queue: Queue | None = None
         self.forgone = 0.0
-        self.run: Executable = host.build(program)
+        fused = fuse_updates(program, engine.store)
+        self.run: Executable = host.build(fused)
         self._engine, self._program, self._on_numpy = engine, program, self.run
         if compiles and engine.xla_is_safe and engine.forced != "numpy" and program.steps:
-            self._saving = costs.saving(program)
+            self._saving = costs.on_numpy(fused.steps) - costs.per_run_on_xla(program)
             self._price = 0.0 if engine.forced else costs.compiling(program.steps)
             self._session_price = 0.0 if engine.forced else self._price + costs.STARTING_XLA
             if self._saving > 0 or engine.forced:

@@ -100,7 +100,10 @@ class _Writer(Source):
 
     def _call(self, step: Step) -> None:
         definition = step.definition
-        if step.guard or not step.settled:
+        if step.guard and step.settled:
+            operands = ", ".join(self._name(step.inputs[position]) for position in step.guard.operands)
+            self.lines.append(f"{self.bind(step.checker())}({operands})")
+        if not step.settled:
             function, arguments = _checking(step), [self._name(spec) for spec in step.inputs]
         else:
             function, arguments = definition.bind(np, step.attrs), self._arguments(step)

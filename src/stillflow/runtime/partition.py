@@ -1,27 +1,19 @@
 """Cutting a program into the stretches that XLA compiles and the steps that stay on the host."""
 
 import itertools
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
 
 from stillflow.core import dtypes
-from stillflow.core.registry import OpDef
 from stillflow.core.spec import Spec
 from stillflow.runtime import costs
-from stillflow.runtime.program import Executable, Program, Step
+from stillflow.runtime.program import Executable, Program, Step, call_step
 
 _QUEUED_MICROSECONDS = 2000.0
 """A queue holds so little work that a program's own timing stays true."""
 _QUEUED_STEPS = 256
 _QUEUED_BYTES = 1 << 20
 _CHECKING_MICROSECONDS = 20.0
-
-_CALL = OpDef("_Call", "*inputs: any", list, lambda xp, *inputs, function: function(*inputs), effect=True, fresh=True)
-
-
-def call_step(function: Callable[..., Any], inputs: Any, outputs: Any, blamed: Step) -> Step:
-    return Step(_CALL, list(inputs), {"function": function}, list(outputs), True, blamed.op)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ Its values are specs, told apart by identity. One with a known `value` is a cons
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -67,6 +67,13 @@ class Step:
         return check
 
 
+_CALL = OpDef("_Call", "*inputs: any", list, lambda xp, *inputs, function: function(*inputs), effect=True, fresh=True)
+
+
+def call_step(function: Callable[..., Any], inputs: Any, outputs: Any, blamed: Step) -> Step:
+    return Step(_CALL, list(inputs), {"function": function}, list(outputs), True, blamed.op)
+
+
 def refusal(op: Operation, reason: object, shapes: Sequence[dims_.Dims] = ()) -> InvalidArgumentError:
     return InvalidArgumentError(None, op, op.blame(reason, shapes))
 
@@ -89,12 +96,15 @@ class Program:
                 live.update(step.inputs)
         return replace(self, steps=steps[::-1], reads={slot: spec for slot, spec in self.reads.items() if spec in live})
 
+    def uses(self) -> Counter[Spec]:
+        return Counter([*self.results, *self.writes.values(), *(spec for step in self.steps for spec in step.inputs)])
+
     def patches(self) -> dict[Step, Slot]:
         """The row updates that can go straight into a variable, because nothing else wants the new table."""
         puts = {step.outputs[0]: step for step in self.steps if step.definition.name == "_PutRows"}
         if not puts:
             return {}
-        uses = Counter([*self.results, *self.writes.values(), *(spec for step in self.steps for spec in step.inputs)])
+        uses = self.uses()
         return {
             puts[new]: slot
             for slot, new in self.writes.items()

@@ -75,6 +75,15 @@ class Store:
         else:
             slot.value = np.zeros(slot.spec.shape, slot.spec.dtype.numpy)
 
+    def overlay(self, slots: list[Slot]) -> tuple[Slot, Array]:
+        """The whole arena as a vector of these slots' dtype, and the places of their elements in it."""
+        dtype = slots[0].spec.dtype
+        vector = self.arena.view(dtype.numpy)
+        whole = Slot(slots[0].op, Spec(dtype, vector.shape))
+        whole.value, whole.offset, whole.ready = vector, 0, True
+        places = [(slot.offset or 0) * 4 // dtype.size + np.arange(slot.value.size) for slot in slots]
+        return whole, np.concatenate(places)
+
     def loosen(self, slot: Slot) -> None:
         """Lets a variable take any shape from now on."""
         slot.spec, slot.offset = Spec(slot.spec.dtype, None), None
