@@ -156,6 +156,14 @@ def split(
     return apply("SplitV", value, sizes, axis, num_split=num, name=name or "split")
 
 
+@export("split_v")
+def split_v(
+    value: TensorLike, size_splits: TensorLike, split_dim: TensorLike = 0, num: int | None = None, name: str = "split_v"
+) -> Any:
+    """The name before 1.0 of `split` into given sizes."""
+    return split(value, size_splits, split_dim, num, name)
+
+
 @export("stack", "pack")
 def stack(values: Any, axis: int = 0, name: str | None = "stack") -> Any:
     """Joins tensors of one shape along a new axis."""

@@ -177,7 +177,9 @@ _scaling("lecun_normal", 1.0, "fan_in", "truncated_normal")
 class Orthogonal(Initializer):
     """A matrix with orthonormal rows or columns, drawn uniformly. Leading axes count as rows."""
 
-    def __init__(self, gain: float = 1.0, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
+    def __init__(self, gain: float = 1.0, seed: Any = None, dtype: Any = dtypes.float32) -> None:
+        if isinstance(seed, DType):  # The dtype once came before the seed.
+            seed, dtype = None if isinstance(dtype, DType) else dtype, seed
         self.gain, self.seed, self.dtype = gain, seed, dtype
 
     def _make(self, shape: Any, dtype: DType) -> Any:

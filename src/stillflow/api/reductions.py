@@ -116,6 +116,8 @@ def _position(op_type: str, extreme: str) -> None:
     def old_function(
         input: TensorLike, dimension: TensorLike, output_type: Any = dtypes.int64, name: str | None = None
     ) -> Any:
+        if isinstance(output_type, str) and output_type not in dtypes.BY_NAME:  # The name once came third.
+            return function(input, dimension, output_type)
         return function(input, dimension, name, output_type=output_type)
 
     doc = f"The index of the first {extreme}imum along an axis."

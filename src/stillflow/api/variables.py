@@ -150,6 +150,10 @@ class Variable(Operand):
         """A new read, which obeys the current control dependencies."""
         return self._read("Read" if self.is_resource else "read")
 
+    def sparse_read(self, indices: TensorLike, name: str | None = None) -> Any:
+        """Some rows of the variable."""
+        return indexing.gather(self, indices, name=name)
+
     def initialized_value(self) -> Tensor:
         """The variable's value, or its initial value if it has none yet."""
         ops = _OPS_IN_A_GUARD if releases.INITIALIZED_VALUE_IS_A_BRANCH else 1
@@ -232,13 +236,10 @@ class Variable(Operand):
 
         def assign(value: TensorLike, name: str | None = None) -> Any:
             with op_scope(name, "assign", self) as scope:
-                size = arrays.size(self)
-                places = arrays.reshape(constants.range_(size), arrays.shape(self))[key]
-                value = arrays.reshape(arrays.ensure_shape(convert(value, self.dtype), part.shape), [-1])
-                merged = indexing.dynamic_stitch(
-                    [constants.range_(size), arrays.reshape(places, [-1])], [arrays.reshape(self, [-1]), value]
-                )
-                return self.assign(arrays.reshape(merged, arrays.shape(self)), name=scope)
+                shape = arrays.shape(self)
+                places = arrays.reshape(constants.range_(arrays.size(self)), shape)[key]
+                strides = apply("Cumprod", shape, 0, exclusive=True, reverse=True)
+                return self.scatter_nd_update(places[..., None] // strides % shape, value, scope)
 
         vars(part)["assign"] = assign
         return part

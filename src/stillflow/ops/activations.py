@@ -106,7 +106,16 @@ def _bias_gradient(op: Operation, grad: Tensor) -> Tensor:
     return total(grad, join([0], axes_below(rank, 2)) if op.attrs["data_format"] == "NCHW" else axes_below(rank - 1))
 
 
-OpDef("BiasAdd", "value: T, bias: T", _bias_shape, _bias_add, (pass_through, _bias_gradient), dtypes.NUMBER, fresh=True)
+OpDef(
+    "BiasAdd",
+    "value: T, bias: T",
+    _bias_shape,
+    _bias_add,
+    (pass_through, _bias_gradient),
+    dtypes.NUMBER,
+    fresh=True,
+    keeps_sparse=True,
+)
 OpDef(
     "L2Loss",
     "t: T",

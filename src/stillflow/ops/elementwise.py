@@ -78,7 +78,7 @@ def _zero(g: Tensor, x: Tensor, y: Tensor) -> Any:
     return apply("ZerosLike", x)
 
 
-unary("Neg", Direct(operator.neg), lambda g, x, y: -g, SIGNED)
+unary("Neg", Direct(operator.neg), lambda g, x, y: -g, SIGNED, keeps_sparse=True)
 unary("Abs", Direct(operator.abs), lambda g, x, y: g * apply("Sign", x), SIGNED - COMPLEX)
 unary("Sign", Direct("sign"), _zero, SIGNED)
 unary("Square", Direct("square"), lambda g, x, y: g * (x * 2), SIGNED)

@@ -30,7 +30,7 @@ def _rows(x: Array, room: int, nested: bool = False) -> str:
 
 def _summary(x: Array, limit: int) -> str:
     room: int = x.size if limit < 0 else limit
-    return "[" + (_rows(np.atleast_1d(x), room) if x.size else "") + "..." * (room < x.size) + "]"
+    return "[" + (_rows(np.atleast_1d(x), room) if x.size else "") + ("..." if room < x.size else "") + "]"
 
 
 def _print(xp: ArrayModule, x: Array, *data: Array, message: str, first_n: int, summarize: int, _runs: Array) -> Array:

@@ -35,9 +35,12 @@ class ExponentialMovingAverage:
         self,
         decay: TensorLike,
         num_updates: TensorLike = None,
-        zero_debias: bool | None = None,
+        zero_debias: bool | str | None = None,
         name: str = "ExponentialMovingAverage",
     ) -> None:
+        if isinstance(zero_debias, str):  # Before 1.0 the name came third.
+            name = zero_debias
+            zero_debias = None
         self.name = name
         self._decay = decay
         self._num_updates = num_updates

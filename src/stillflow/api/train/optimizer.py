@@ -125,7 +125,8 @@ class Optimizer:
             done = self._finish(updates, scope if global_step is None else "update")
             if global_step is not None:
                 with graph.control_dependencies([done]):
-                    done = global_step.assign_add(1, name=scope, read_value=False)
+                    # A step that was looked up by name is the variable's tensor.
+                    done = (global_step.op.variable or global_step).assign_add(1, name=scope, read_value=False)
         op: Operation = done.op if isinstance(done, Tensor) else done
         graph.add_to_collection(framework.GraphKeys.TRAIN_OP, op)
         return op
