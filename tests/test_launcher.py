@@ -1,4 +1,5 @@
 import inspect
+import pickle
 import pkgutil
 import subprocess
 import sys
@@ -129,13 +130,15 @@ def test_spellings_of_a_release():
         tf.install(1.10)
 
 
-def test_every_module_declares_its_names_and_each_has_help():
+def test_every_module_declares_its_names_and_each_has_help_and_pickles():
     names = namespace.all_names()
     for module in pkgutil.walk_packages([str(Path(namespace.__file__).parent)], "stillflow.api."):
         assert module.name in sys.modules
     for name, value in names.items():
         if inspect.isfunction(value):
             assert value.__doc__, name
+        if callable(value):
+            assert pickle.loads(pickle.dumps(value)) is value
     assert "keepdims" in inspect.signature(tf.reduce_sum).parameters
     assert {"nn", "Session"} <= set(dir(tf))
 

@@ -320,6 +320,7 @@ def test_names_from_the_graph_never_become_code():
 
 
 def test_a_fetched_array_of_one_element_converts_to_a_number():
+    assert float(tf.Session().run(tf.constant([[1.0], [2.0]]))[1]) == 2
     value = tf.Session().run(tf.constant([1.5]))
     assert ("%.1f" % value, float(value * 2), int(value), repr(value)) == ("1.5", 3, 1, "array([1.5], dtype=float32)")  # noqa: UP031
     assert type(value.sum()) is np.float32

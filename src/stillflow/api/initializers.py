@@ -161,7 +161,12 @@ def _scaling(name: str, scale: float, mode: str, distribution: str, *paths: str)
     def __init__(self: VarianceScaling, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
         VarianceScaling.__init__(self, scale, mode, distribution, seed, dtype)
 
-    members = {"__init__": __init__, "__doc__": f"Variance {scale} / {mode}, from a {distribution} distribution."}
+    members = {
+        "__module__": "stillflow",
+        "__qualname__": f"initializers.{name}",
+        "__init__": __init__,
+        "__doc__": f"Variance {scale} / {mode}, from a {distribution} distribution.",
+    }
     return export(f"initializers.{name}", *paths)(type(name, (VarianceScaling,), members))
 
 

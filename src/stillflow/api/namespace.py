@@ -66,7 +66,9 @@ def export(*paths: str) -> Callable[[_T], _T]:
 
 def named(function: _T, doc: str, *paths: str) -> _T:
     """Publishes a function that a family made, and names it after its first path."""
-    function.__name__ = function.__qualname__ = paths[0].rpartition(".")[2]  # type: ignore[attr-defined]
+    # Pickle finds a function again by its module and qualified name.
+    function.__module__, function.__qualname__ = "stillflow", paths[0]  # type: ignore[attr-defined]
+    function.__name__ = paths[0].rpartition(".")[2]  # type: ignore[attr-defined]
     function.__doc__ = doc
     return publish(function, *paths)
 

@@ -197,7 +197,7 @@ def _sparse_cross_entropy_shape(logits: Spec, labels: Spec) -> list[Spec]:
 def _sparse_cross_entropy(xp: ArrayModule, logits: Array, labels: Array) -> tuple[Array, Array]:
     shifted, powers, norm = _shifted(xp, logits)
     chosen = labels[:, None] == xp.arange(logits.shape[1])
-    return xp.log(norm[:, 0]) - shifted[xp.arange(len(labels)), labels], powers / norm - chosen
+    return xp.log(norm[:, 0]) - xp.where(chosen, shifted, 0).sum(axis=1), powers / norm - chosen
 
 
 def _logits_gradient(op: Operation, of_loss: Tensor | None, of_backprop: Tensor | None) -> Tensor:
