@@ -66,6 +66,8 @@ def uniform(bits: Array, dtype: Any) -> Array:
 def normal(xp: ArrayModule, bits: Array, dtype: Any) -> Array:
     """The Box-Muller transform of each pair of uniforms along the last axis."""
     u = uniform(bits, np.promote_types(dtype, np.float32))
-    radius = xp.sqrt(-2 * xp.log(xp.maximum(u[..., 0::2], 1e-7)))
-    angle = u[..., 1::2] * (2 * math.pi)
-    return xp.stack([radius * xp.sin(angle), radius * xp.cos(angle)], -1).reshape(u.shape)
+    # Through float64, NumPy rounds as the C library does for TensorFlow, and initial values match to the last bit.
+    exact = np.float64 if xp is np else u.dtype
+    radius = xp.sqrt(-2 * xp.log(xp.maximum(u[..., 0::2], 1e-7).astype(exact)).astype(u.dtype))
+    angle = (u[..., 1::2].astype(np.float64) * (2 * math.pi)).astype(u.dtype).astype(exact)
+    return xp.stack([radius * wave(angle).astype(u.dtype) for wave in (xp.sin, xp.cos)], -1).reshape(u.shape)
