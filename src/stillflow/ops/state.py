@@ -62,13 +62,19 @@ def combine_repeats(xp: ArrayModule, indices: Array, rows: Array, how: str = "ad
     return take(xp, scatter(xp, blank, groups, rows, how), groups)
 
 
+def _last_of_repeats(xp: ArrayModule, indices: Array, rows: Array) -> Array:
+    """NumPy lets the last of several rows for one index win. On a GPU they would race."""
+    last = combine_repeats(xp, indices, xp.arange(indices.size).reshape(indices.shape), "max")
+    return take(xp, rows.reshape(indices.size, *rows.shape[indices.ndim :]), last)
+
+
 def _scatter_op(name: str, update: Rule | None, types: frozenset[dtypes.DType] = dtypes.NUMBER) -> None:
     """`update(xp, old rows, merge)` gives the new rows, where `merge(how, start)` combines the given ones."""
 
     def kernel(xp: ArrayModule, table: Array, indices: Array, rows: Array) -> Array:
         rows = xp.broadcast_to(rows, indices.shape + table.shape[1:])
         if update is None:
-            return rows
+            return rows if xp is np else _last_of_repeats(xp, indices, rows)
         return update(xp, take(xp, table, indices), lambda *how: combine_repeats(xp, indices, rows, *how))
 
     define_update(

@@ -9,10 +9,10 @@ from stillflow.core.spec import Spec
 from stillflow.runtime import costs
 from stillflow.runtime.program import Executable, Program, Step, call_step
 
-_QUEUED_MICROSECONDS = 2000.0
+_QUEUED_MICROSECONDS = 20_000.0
 """A queue holds so little work that a program's own timing stays true."""
 _QUEUED_STEPS = 256
-_QUEUED_BYTES = 1 << 20
+_QUEUED_BYTES = 4 << 20
 _CHECKING_MICROSECONDS = 20.0
 
 

@@ -29,10 +29,20 @@ _GPU_MICROSECONDS = 500.0
 def _cpu() -> Device:
     # Our own client runs in the calling thread, and leaves JAX's global ones unstarted.
     client: Any = xla_client.make_cpu_client(asynchronous=False)
-    # A forked child would hang in their destructors when it exits, waiting for threads that it does not have.
-    for owner_of_threads in client, getattr(sys.modules["jax._src.interpreters.mlir"], "global_thread_pool", None):
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner_of_threads))
+    _spare_in_forked_children(client)
     return client.local_devices()[0]
+
+
+def _spare_in_forked_children(client: Any) -> None:
+    """A forked child has neither XLA's threads nor its GPU context, and would hang or abort in their destructors."""
+    compiler_threads = getattr(sys.modules["jax._src.interpreters.mlir"], "global_thread_pool", None)
+    alive: list[Any] = []
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lambda: alive.extend([client, compiler_threads, *client.live_executables(), *client.live_arrays()]),
+            after_in_parent=alive.clear,
+            after_in_child=lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(alive.copy())),
+        )
 
 
 @functools.cache
@@ -43,7 +53,9 @@ def _gpu() -> Device | None:
     chosen = setting in os.environ
     os.environ.setdefault(setting, "false")
     try:
-        return jax.local_devices(backend="gpu")[0]
+        device = jax.local_devices(backend="gpu")[0]
+        _spare_in_forked_children(device.client)
+        return device
     except RuntimeError:
         return None
     finally:
@@ -111,10 +123,12 @@ def compile_function(
     with _our_settings(device):
         shapes = [jax.ShapeDtypeStruct(shape, dtype, sharding=sharding) for shape, dtype in arguments]
         compiled: Callable[..., Any] | None = None
-        if device.platform == "cpu":
-            # XLA's tuning options come and go, and none of them is needed for a right answer.
-            with contextlib.suppress(jax.errors.JaxRuntimeError):
+        # XLA's tuning options come and go, and none of them is needed for a right answer.
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            if device.platform == "cpu":
                 compiled = compile_with(*tuning.tune(function, shapes, steps, bool(donated)))
+            else:
+                compiled = compile_with(function, tuning.GPU_OPTIONS)
         compiled = compiled or compile_with(function, {})
     if all(dtype.itemsize < 8 for _, dtype in arguments):
         return compiled

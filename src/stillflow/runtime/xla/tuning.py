@@ -1,4 +1,4 @@
-"""How to compile a small program for a CPU, where scheduling its ops would take longer than running them."""
+"""The compiler's options. A small program for a CPU needs care: scheduling its ops would outlast running them."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -12,6 +12,12 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from stillflow.runtime import costs
 from stillflow.runtime.program import Step
 
+# Timing candidate kernels takes ten seconds a program, and would let the clock choose how results round.
+GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+
+# Over a whole training step, XLA's older matrix products beat those of its YNNPACK library.
+_WITHOUT_YNN: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
+
 # In one thread, JAX 0.10 emits tiled matrix products. Later releases emit plain loops, which suit only tiny ones.
 _TILES_PRODUCTS = jax.__version_info__ < (0, 11)
 _TINY_FLOPS = 100_000
@@ -23,11 +29,11 @@ def tune(
 ) -> tuple[Callable[..., Any], dict[str, Any]]:
     """The function to compile in its place, whose first output may have more words, and the compiler's options."""
     if costs.on_xla(steps) >= costs.SMALL_PROGRAM:
-        return function, {}
+        return function, _WITHOUT_YNN
     options = {"xla_backend_optimization_level": 1, "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
     if not (_TILES_PRODUCTS or costs.flops(steps) <= _TINY_FLOPS):
         return function, options
-    options |= {"xla_cpu_multi_thread_eigen": False, "xla_cpu_experimental_ynn_fusion_type": ""}
+    options |= {"xla_cpu_multi_thread_eigen": False, **_WITHOUT_YNN}
 
     @jax.jit
     def inner(*arguments: Any) -> tuple[Any, ...]:
