@@ -224,7 +224,7 @@ OpDef(
     (_logits_gradient, _labels_gradient),
     FLOAT,
     fresh=True,
-    calls=16,
+    calls=30,
 )
 OpDef(
     "SparseSoftmaxCrossEntropyWithLogits",
@@ -235,5 +235,5 @@ OpDef(
     FLOAT,
     guard=index_guard(1, lambda logits, labels: logits.shape[1], "labels"),
     fresh=True,
-    calls=20,
+    calls=40,
 )

@@ -14,6 +14,7 @@ SMALL_PROGRAM = 100.0
 """Below this, XLA would spend longer scheduling a program's ops than running them."""
 
 _NUMPY_CALL = 0.6
+_GUARD_CALLS = 10
 _XLA_STEP = 0.08
 _PER_ELEMENT = 0.0003
 _PER_FLOP = 1 / 120_000
@@ -34,7 +35,11 @@ def flops(steps: Iterable[Step]) -> float:
 def on_numpy(steps: Sequence[Step]) -> float:
     """NumPy pays for each call, and passes over memory once a call."""
     return (
-        sum(s.definition.calls * (_NUMPY_CALL + _elements(s) * _PER_ELEMENT) for s in steps) + flops(steps) * _PER_FLOP
+        sum(
+            (s.definition.calls + _GUARD_CALLS * bool(s.guard)) * (_NUMPY_CALL + _elements(s) * _PER_ELEMENT)
+            for s in steps
+        )
+        + flops(steps) * _PER_FLOP
     )
 
 

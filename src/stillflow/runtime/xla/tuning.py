@@ -15,7 +15,8 @@ from stillflow.runtime.program import Step
 # Timing candidate kernels takes ten seconds a program, and would let the clock choose how results round.
 GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
-# Over a whole training step, XLA's older matrix products beat those of its YNNPACK library.
+# XLA's older matrix products beat those of its YNNPACK library, except in long steps.
+_YNN_MICROSECONDS = 10_000.0
 _WITHOUT_YNN: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 # In one thread, JAX 0.10 emits tiled matrix products. Later releases emit plain loops, which suit only tiny ones.
@@ -28,8 +29,8 @@ def tune(
     function: Callable[..., Any], shapes: list[Any], steps: Sequence[Step], donates: bool
 ) -> tuple[Callable[..., Any], dict[str, Any]]:
     """The function to compile in its place, whose first output may have more words, and the compiler's options."""
-    if costs.on_xla(steps) >= costs.SMALL_PROGRAM:
-        return function, _WITHOUT_YNN
+    if (cost := costs.on_xla(steps)) >= costs.SMALL_PROGRAM:
+        return function, _WITHOUT_YNN if cost < _YNN_MICROSECONDS else {}
     options = {"xla_backend_optimization_level": 1, "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
     if not (_TILES_PRODUCTS or costs.flops(steps) <= _TINY_FLOPS):
         return function, options
