@@ -114,7 +114,7 @@ def compile_function(
     steps: Sequence[Step],
 ) -> Callable[..., Any]:
     """Compiles the steps' function for arguments of the given shapes and dtypes."""
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    sharding = put(np.zeros(1), device).sharding
 
     def compile_with(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
         lowered = jax.jit(function, donate_argnums=tuple(donated), keep_unused=True).lower(*shapes)
