@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import gc
 import importlib.metadata
 import os
 import sys
@@ -55,6 +56,8 @@ def _gpu() -> Device | None:
     try:
         device = jax.local_devices(backend="gpu")[0]
         _spare_in_forked_children(device.client)
+        # The collector's last pass in a forked child would reach more of the GPU's objects, and crash.
+        os.register_at_fork(after_in_child=gc.freeze)
         return device
     except RuntimeError:
         return None
