@@ -13,13 +13,13 @@ from tests.oracle import harness
 TOLERANCE = {"float16": 1e-2, "float32": 2e-5, "complex64": 2e-5, "float64": 1e-9, "complex128": 1e-9}
 
 
-def recorded():
-    for path in sorted((harness.HERE / "records").glob("*.jsonl")):
-        records = dict(map(json.loads, path.read_text().splitlines()))
-        for case in harness.cases(path.stem):
-            yield pytest.param(
-                path.stem, case, records.get(harness.key(case)), id=f"{path.stem} {harness.key(case)[:90]}"
-            )
+def recorded(eager=False):
+    for path in sorted((harness.HERE / "records").glob("*/*.jsonl")):
+        release, records = path.parent.name, dict(map(json.loads, path.read_text().splitlines()))
+        for case in harness.cases(release, path.stem):
+            if harness.is_eager(release, case) == eager:
+                name = f"{path.stem} {release} {harness.key(case)[:90]}"
+                yield pytest.param(release, case, records.get(harness.key(case)), id=name)
 
 
 def assert_same(ours, theirs):
@@ -89,3 +89,15 @@ def test_case(release, case, expected, mode, monkeypatch):
     if not loose:
         assert "other count" in case or seen["ops"] == expected["ops"]
         assert "other name" in case or seen["names"] == expected["names"]
+
+
+@pytest.mark.parametrize(("release", "case", "expected"), list(recorded(eager=True)))
+def test_eager_case(release, case, expected, executor, monkeypatch, request):
+    assert expected is not None, "the case has not been recorded; see CONTRIBUTING.md"
+    monkeypatch.setattr(releases, "_selected", releases.parse(release))
+    request.getfixturevalue("eager")
+    seen = harness.observe_eagerly(tf, case, orders=len(expected.get("gradients", ())))
+
+    assert seen.get("error") == expected.get("error"), seen.get("message")
+    assert_same(seen.get("values"), expected.get("values"))
+    assert_same_gradients(seen.get("gradients", []), expected.get("gradients", []))

@@ -9,27 +9,38 @@ tensors, which are run and differentiated, or plain values. It may use `tf`, `np
     error(function)    the class of what the function raises
 
 Comments on its first line say `releases: 0.12 1.7` (the default is 1.15), `other count` where stillflow does not
-count TensorFlow's number of ops, and `other name` where the result is not named as in TensorFlow.
+count TensorFlow's number of ops, `other name` where the result is not named as in TensorFlow, and `raises`.
+
+A case that says `eager`, and every case on 2.0, runs in eager mode: what is fed is then a watched constant, `run` reads
+values, and tapes take the gradients.
 """
 
 import ast
 import collections
+import contextlib
+import linecache
 import re
 import textwrap
+import zlib
 from pathlib import Path
 
 import numpy as np
 
 HERE = Path(__file__).parent
 DEFAULT_RELEASE = "1.15"
+_FED_DTYPES = {"f": "float32", "i": "int32", "b": "bool", "U": "string", "c": "complex64"}
 
 
-def cases(release):
-    for path in sorted((HERE / "cases").glob("*.txt")):
-        for first, rest in re.findall(r"^([^#\s].*)\n((?: +.*\n)*)", path.read_text(), re.MULTILINE):
-            listed = re.search(r"#.*releases: ([\d. ]+)", first)
-            if release in (listed.group(1).split() if listed else [DEFAULT_RELEASE]):
-                yield first + "\n" + textwrap.dedent(rest)
+def cases(release, topic):
+    text = (HERE / "cases" / (topic + ".txt")).read_text()
+    for first, rest in re.findall(r"^([^#\s].*)\n((?: +.*\n)*)", text, re.MULTILINE):
+        listed = re.search(r"  # .*releases: ([\d. ]+)", first)
+        if release in (listed.group(1).split() if listed else [DEFAULT_RELEASE]):
+            yield first + "\n" + textwrap.dedent(rest)
+
+
+def is_eager(release, case):
+    return release.startswith("2.") or bool(re.match(r".*  # .*\beager\b", case))
 
 
 def key(case):
@@ -72,7 +83,7 @@ class _Scene:
 
     def feed(self, value, dtype=None):
         value = np.array(value)
-        dtype = dtype or {"f": "float32", "i": "int32", "b": "bool", "U": "string", "c": "complex64"}[value.dtype.kind]
+        dtype = dtype or _FED_DTYPES[value.dtype.kind]
         tensor = self.tf.placeholder(dtype, [None] * value.ndim if self.loose else value.shape)
         self.feeds[tensor] = value.astype(object) if dtype == "string" else value
         return tensor
@@ -99,9 +110,42 @@ class _Scene:
         ys = [y for y in ys if y is not None and y.dtype.is_floating]
         if not xs or not ys:
             return []
-        ramps = [tf.reshape(tf.cast(tf.range(tf.size(y)), y.dtype), tf.shape(y)) for y in ys]
-        grads = tf.gradients([y * tf.cos(ramp + 0.5) for y, ramp in zip(ys, ramps)], xs)
+        grads = tf.gradients(_weighted(tf, ys), xs)
         return [None if grad is None else tf.convert_to_tensor(grad) for grad in grads]
+
+
+def _weighted(tf, ys):
+    ramps = [tf.reshape(tf.cast(tf.range(tf.size(y)), y.dtype), tf.shape(y)) for y in ys]
+    return [y * tf.cos(ramp + 0.5) for y, ramp in zip(ys, ramps)]
+
+
+class _EagerScene(_Scene):
+    def __init__(self, tf, orders):
+        self.tf, self.feeds = tf, []
+        self.tapes = [tf.GradientTape() for _ in range(orders)]
+
+    def feed(self, value, dtype=None):
+        value = np.array(value)
+        dtype = self.tf.as_dtype(dtype or _FED_DTYPES[value.dtype.kind])
+        self.feeds.append(self.tf.constant(value.astype(dtype.as_numpy_dtype), dtype))
+        for tape in self.tapes if dtype.is_floating else ():
+            tape.watch(self.feeds[-1])
+        return self.feeds[-1]
+
+    def run(self, fetches):
+        if isinstance(fetches, (list, tuple)):
+            return [self.run(item) for item in fetches]
+        if isinstance(fetches, dict):
+            return {name: self.run(item) for name, item in fetches.items()}
+        return None if fetches is None else self.tf.convert_to_tensor(fetches).numpy()
+
+    def gradients(self, ys):
+        xs = [x for x in self.feeds if x.dtype.is_floating]
+        ys = _weighted(self.tf, [y for y in ys if y is not None and y.dtype.is_floating])
+        tape = self.tapes.pop()
+        tape.__exit__(None, None, None)
+        grads = tape.gradient(ys, xs) if xs and ys else []
+        return [None if grad is None else self.tf.convert_to_tensor(grad) for grad in grads]
 
 
 def error(function):
@@ -124,14 +168,43 @@ def observe(tf, case, loose=False, orders=2):
             scene.session.close()
 
 
-def _observe(scene, graph, case, orders):
-    tf = scene.tf
-    names = {"tf": tf, "np": np, "collections": collections, "error": error}
+def observe_eagerly(tf, case, orders=2):
+    """Likewise, once eager execution is enabled."""
+    scene = _EagerScene(tf, orders)
+    for tape in scene.tapes:
+        tape.__enter__()
+    try:
+        outcome = _evaluate(scene, case)
+        tensors = _flatten(outcome)
+        if not tensors or not all(isinstance(item, (tf.Tensor, tf.Variable)) for item in tensors):
+            return {"values": plain(outcome)}
+        derivatives = [[tf.convert_to_tensor(tensor) for tensor in tensors]]
+        with contextlib.suppress(LookupError):
+            for _ in range(orders):
+                derivatives.append(scene.gradients(derivatives[-1]))
+        return {"values": plain(scene.run(derivatives[0])), "gradients": plain(scene.run(derivatives[1:]))}
+    except Exception as raised:
+        return {"error": type(raised).__name__, "message": str(raised)}
+    finally:
+        for tape in scene.tapes[::-1]:
+            tape.__exit__(None, None, None)
+
+
+def _evaluate(scene, case):
+    names = {"tf": scene.tf, "np": np, "collections": collections, "error": error, "__name__": "case"}
     names.update(f=scene.f, p=scene.p, feed=scene.feed, run=scene.run)
+    # AutoGraph reads the source of the functions that it converts.
+    filename = "<case {}>".format(zlib.crc32(case.encode()))  # noqa: UP032
+    linecache.cache[filename] = len(case), None, case.splitlines(True), filename
     module = ast.parse(case)
     last = module.body.pop()
-    exec(compile(module, "<case>", "exec"), names)
-    outcome = eval(compile(ast.Expression(last.value), "<case>", "eval"), names)
+    exec(compile(module, filename, "exec"), names)
+    return eval(compile(ast.Expression(last.value), filename, "eval"), names)
+
+
+def _observe(scene, graph, case, orders):
+    tf = scene.tf
+    outcome = _evaluate(scene, case)
     tensors = _flatten(outcome)
     if not tensors or not all(isinstance(item, (tf.Tensor, tf.Variable)) for item in tensors):
         return {"values": plain(outcome)}
@@ -145,7 +218,7 @@ def _observe(scene, graph, case, orders):
     for _ in range(orders):
         try:
             derivatives.append(scene.gradients(derivatives[-1]))
-        except LookupError:
+        except (LookupError, TypeError):  # There is no gradient, or none of this order.
             break
     present = [[tensor for tensor in order if tensor is not None] for order in derivatives]
     results = [iter(order) for order in scene.run(present)]

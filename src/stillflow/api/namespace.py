@@ -2,7 +2,9 @@
 
 import functools
 import importlib
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -10,39 +12,10 @@ from stillflow.core import releases
 
 _T = TypeVar("_T")
 
-# Imported in this order, and only until the wanted name has been declared.
-SOURCES = (
-    "framework",
-    "constants",
-    "math",
-    "reductions",
-    "arrays",
-    "session",
-    "indexing",
-    "linalg",
-    "random",
-    "variables",
-    "state",
-    "initializers",
-    "variable_scope",
-    "nn",
-    "cross_entropy",
-    "losses",
-    "gradients",
-    "clipping",
-    "train.optimizers",
-    "train.global_step",
-    "train.schedules",
-    "train.averages",
-    "templates",
-    "rearranging",
-    "einsum",
-    "solvers",
-    "debugging",
-    "mnist",
-    "compat",
-    "messages",
-    "summary",
+# Modules are imported only until the wanted name has been declared: these first, since most programs need them.
+_COMMON = (
+    "framework constants math reductions arrays session indexing linalg random variables state initializers "
+    "variable_scope nn cross_entropy losses gradients clipping train.optimizers"
 )
 
 _names: dict[str, Any] = {}
@@ -73,8 +46,21 @@ def named(function: _T, doc: str, *paths: str) -> _T:
     return publish(function, *paths)
 
 
+@functools.cache
+def _other_sources() -> list[str]:
+    root = Path(__file__).parent
+    return sorted(".".join(path.relative_to(root).with_suffix("").parts) for path in root.rglob("[!_]*.py"))
+
+
+def _sources(path: str) -> Iterator[str]:
+    """After the common modules come those that share most words with the path."""
+    yield from _COMMON.split()
+    words = set(re.split(r"[._]", path.lower()))
+    yield from sorted(_other_sources(), key=lambda source: -len(words.intersection(re.split(r"[._]", source))))
+
+
 def _declare_until(path: str | None) -> bool:
-    for source in SOURCES:
+    for source in _sources(path or ""):
         if path in _names or path in _packages:
             return True
         importlib.import_module(f"{__package__}.{source}")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from stillflow.core.apply import apply
 from stillflow.core.dtypes import DType
 from stillflow.core.graph import Graph
-from stillflow.core.operand import Symbolic
+from stillflow.core.operand import Composite, Symbolic
 from stillflow.core.tensor import Operation, Tensor
 
 
@@ -17,7 +17,7 @@ class IndexedSlicesValue(NamedTuple):
     dense_shape: Any
 
 
-class IndexedSlices(Symbolic):
+class IndexedSlices(Symbolic, Composite):
     """A tensor that is zero except in some rows. Repeated indices add up."""
 
     def __init__(self, values: Tensor, indices: Tensor, dense_shape: Tensor | None = None) -> None:
@@ -47,6 +47,12 @@ class IndexedSlices(Symbolic):
 
     def with_values(self, values: Tensor) -> "IndexedSlices":
         return IndexedSlices(values, self.indices, self.dense_shape)
+
+    def _components(self) -> list[Tensor]:
+        return [self.values, self.indices, *([] if self.dense_shape is None else [self.dense_shape])]
+
+    def _with_components(self, components: list[Tensor]) -> "IndexedSlices":
+        return IndexedSlices(*components)
 
     def _as_tensor(self) -> Tensor:
         if self.dense_shape is None:

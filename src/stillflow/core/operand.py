@@ -32,6 +32,19 @@ class Symbolic:
         raise NotImplementedError
 
 
+class Composite:
+    """A value made of several tensors, which branches, loops and functions pass on part by part."""
+
+    __slots__ = ()
+
+    def _components(self) -> list["Tensor"]:
+        raise NotImplementedError
+
+    def _with_components(self, components: list["Tensor"]) -> Any:
+        """A value like this one, made of other tensors."""
+        raise NotImplementedError
+
+
 def _unary(name: str) -> Callable[[Any], "Tensor"]:
     return lambda self: OPERATORS[name](self)
 

@@ -9,6 +9,7 @@ DEFAULT: Release = (1, 15)
 _LAST_PATCH: dict[Release, int] = {
     **{(0, minor): patch for minor, patch in enumerate([0, 0, 1, 0, 0, 0, 0, 1], start=5)},
     **{(1, minor): patch for minor, patch in enumerate([1, 0, 1, 0, 1, 1, 0, 1, 0, 0, 1, 0, 3, 2, 0, 5])},
+    (2, 0): 0,
 }
 
 _selected = DEFAULT
@@ -20,7 +21,7 @@ def parse(text: str) -> Release:
         major, minor = match.groups()
         if found := [r for r in _LAST_PATCH if r[0] == int(major) and (minor is None or r[1] == int(minor))]:
             return max(found)
-    raise ValueError(f"stillflow runs TensorFlow 0.5 to 0.12 and 1.0 to 1.15, and {text!r} is none of them")
+    raise ValueError(f"stillflow runs TensorFlow 0.5 to 0.12, 1.0 to 1.15 and 2.0, and {text!r} is none of them")
 
 
 def select(release: Release) -> None:
@@ -42,6 +43,9 @@ class Behaviour(NamedTuple):
     def __bool__(self) -> bool:
         return self.first <= _selected <= self.last
 
+
+VERSION_2 = Behaviour(first=(2, 0))
+"""The top level has the names of `compat.v2`, and programs start in eager mode."""
 
 # Results
 DIVISION_TRUNCATES = Behaviour(last=(0, 12))

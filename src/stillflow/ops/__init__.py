@@ -1,21 +1,7 @@
 """The primitive ops, one family a file. Importing this package registers them all."""
 
-from stillflow.ops import (  # noqa: F401
-    activations,
-    elementwise,
-    gathering,
-    joining,
-    linalg,
-    operators,
-    optimizers,
-    printing,
-    random,
-    reductions,
-    searching,
-    segments,
-    shaping,
-    slicing,
-    solvers,
-    sources,
-    state,
-)
+import importlib
+import pkgutil
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")
