@@ -45,7 +45,8 @@ def test_every_import_form(tmp_path):
         from stillflow.examples.tutorials.mnist import input_data as direct
         import stillflow.nn
         v1.disable_v2_behavior()
-        assert v1.nn is nn is tensorflow.nn is stillflow.nn and Adam is AdamOptimizer and Session is stillflow.Session
+        assert nn is tensorflow.nn is stillflow.nn and v1.nn.relu is nn.relu
+        assert Adam is AdamOptimizer and Session is stillflow.Session
         assert direct.read_data_sets is input_data.read_data_sets is read_data_sets
         assert importlib.util.find_spec("tensorflow") and not hasattr(tf, "nonsense")
         print(tf.__version__, tf.VERSION, tf.version.VERSION, stillflow.__version__)

@@ -1,4 +1,4 @@
-"""Runs TensorFlow 0.x and 1.x programs unchanged, without TensorFlow.
+"""Runs TensorFlow 0.x, 1.x and 2.0 programs unchanged, without TensorFlow.
 
 `import stillflow as tf` gives TensorFlow's names, and `stillflow.install()` makes `import tensorflow` give them.
 """
@@ -13,8 +13,8 @@ _serve(__name__)
 
 
 def __getattr__(name: str) -> Any:
-    return getattr(_namespace.module(""), name)
+    return _namespace.member("", name, globals())
 
 
 def __dir__() -> list[str]:
-    return [*dir(_namespace.module("")), "install"]
+    return [*_namespace.members(""), "install"]

@@ -1,4 +1,9 @@
-"""The `tf.*` module tree, made from the names that functions declare where they are defined."""
+"""The `tf.*` module trees, made from the names that functions declare where they are defined.
+
+A path such as "nn.dropout" declares a name of `compat.v1`, and of `compat.v2` too if TensorFlow 2.0 has that path.
+Where 2.0's form differs it is declared as "compat.v2.nn.dropout", in the same module as the other form or under `v2/`.
+The top level is one tree or the other, as the release says.
+"""
 
 import functools
 import importlib
@@ -8,6 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
+from stillflow.api import history
 from stillflow.core import releases
 
 _T = TypeVar("_T")
@@ -18,13 +24,23 @@ _COMMON = (
     "variable_scope nn cross_entropy losses gradients clipping train.optimizers"
 )
 
-_names: dict[str, Any] = {}
-_packages = {"", "compat.v1", "version"}
+V1, V2 = "compat.v1.", "compat.v2."
+_TREE = re.compile(r"(compat\.v[12]\.)*")
+_FROM_KERAS = ("initializers", "losses", "metrics", "optimizers")
+_INTERNAL = ("core", "python")
+_VERSIONS = ("__version__", "VERSION", "version.VERSION")
+
+MISSING = object()
+"""Declared as a 2.0 form that stillflow lacks, this keeps the 1.x form from standing in for it."""
+
+_names: dict[str, Any] = {"version.VERSION": None, "VERSION": None}
+_packages = {"", "compat", "version"}
+_cached: list[tuple[dict[str, Any], str, Any]] = []
 
 
 def publish(value: _T, *paths: str) -> _T:
     """Gives a value its public names, such as "log" and "math.log"."""
-    for path in paths:
+    for path in (path.removeprefix(V1) for path in paths):
         assert path not in _names, f"{path} is declared twice"
         _names[path] = value
         parts = path.split(".")
@@ -59,71 +75,128 @@ def _sources(path: str) -> Iterator[str]:
     yield from sorted(_other_sources(), key=lambda source: -len(words.intersection(re.split(r"[._]", source))))
 
 
-def _declare_until(path: str | None) -> bool:
-    for source in _sources(path or ""):
-        if path in _names or path in _packages:
+def _declare_until(*paths: str) -> bool:
+    """Imports modules until one of the paths has been declared."""
+    for source in _sources(paths[0] if paths else ""):
+        if any(path in _names or path in _packages for path in paths):
             return True
         importlib.import_module(f"{__package__}.{source}")
-    return path in _names or path in _packages
+    return any(path in _names or path in _packages for path in paths)
+
+
+@functools.cache
+def _declare_v2() -> None:
+    for source in _other_sources():
+        if source.startswith("v2."):
+            importlib.import_module(f"{__package__}.{source}")
 
 
 def all_names() -> dict[str, Any]:
-    _declare_until(None)
-    return dict(_names)
+    """Every declaration, by its path."""
+    _declare_until()
+    return {path: value for path, value in _names.items() if value is not MISSING and path not in _VERSIONS}
 
 
-def canonical(path: str) -> str:
-    """`compat.v1` is the top level again."""
-    while (path + ".").startswith("compat.v1."):
-        path = path[len("compat.v1.") :]
-    return path
+def split(path: str) -> tuple[str, str]:
+    """The tree that a path names, which is V1, V2 or "" for the top level, and the path within that tree."""
+    match = _TREE.match(path + ".")
+    assert match
+    return match[1] or "", path[match.end() :]
+
+
+def _declaration(path: str) -> str | None:
+    """The declared path that stands behind a public one, if there is any."""
+    tree, path = split(path)
+    head = path.partition(".")[0]
+    if not path or head in _INTERNAL or not (tree == V2 if tree else releases.VERSION_2):
+        return path if not path or _declare_until(path) else None
+    if head in _FROM_KERAS:
+        path = "keras." + path
+    if not history.has((2, 0), path):
+        return None
+    _declare_v2()
+    if not _declare_until(path, V2 + path) or _names.get(V2 + path) is MISSING:
+        return None
+    return V2 + path if V2 + path in _names or V2 + path in _packages else path
 
 
 def is_package(path: str) -> bool:
-    return _declare_until(path) and path in _packages
+    """Whether the path can be imported."""
+    return _declaration(path) in _packages
 
 
 def complaint(path: str) -> str:
     """Says that a name is missing, and what is nearest to it."""
     import difflib
 
-    known = [*all_names(), *_packages]
-    leaf = path.rpartition(".")[2]
+    tree, inner = split(path)
+    if (tree == V2 if tree else releases.VERSION_2) and not history.has((2, 0), inner):
+        if inner.partition(".")[0] == "contrib":
+            return f"TensorFlow 2.0 has no tf.{path}; the program needs an earlier release, such as --tf 1.15"
+        if history.has((1, 15), inner):
+            return f"TensorFlow 2.0 has no tf.{path}; use tf.compat.v1.{inner}"
+    _declare_until()
+    declared = {split(name)[1] for name in (*_names, *_packages)}
+    known = sorted(name for name in declared if name and _declaration(tree + name) is not None)
+    leaf = inner.rpartition(".")[2]
     moved = sorted((name for name in known if name.rpartition(".")[2] == leaf), key=len)
-    nearest = moved or difflib.get_close_matches(path, known, 1, 0.75)
+    nearest = [tree + name for name in moved or difflib.get_close_matches(inner, known, 1, 0.75)]
+    if not history.has((1, 15), inner) and _declaration(V2 + inner) is not None:
+        nearest = [V2 + inner]
     return f"stillflow has no tf.{path}" + (f"; the nearest name is tf.{nearest[0]}" if nearest else "")
 
 
+def member(package: str, name: str, cache: dict[str, Any]) -> Any:
+    """Looks a name up, and leaves it in a module's dictionary, where Python finds it without us."""
+    path = f"{package}.{name}".lstrip(".")
+    if name == "__all__":
+        return members(package)
+    if name.startswith("__") and split(path)[1] not in _VERSIONS:
+        raise AttributeError(name)
+    declared = name if name == "__version__" else _declaration(path)
+    if declared is None:
+        raise AttributeError(complaint(path))
+    if declared in _VERSIONS:
+        return releases.version()
+    cache[name] = module(path) if declared in _packages else _names[declared]
+    _cached.append((cache, name, cache[name]))
+    return cache[name]
+
+
+def members(package: str) -> list[str]:
+    """The names in a package."""
+    _declare_until()
+    words = {word for path in (*_names, *_packages) for word in path.split(".")} | {"v1", "v2"}
+    return sorted(word for word in words if word and _declaration(f"{package}.{word}".lstrip(".")) is not None)
+
+
+def select(release: releases.Release) -> None:
+    """Selects a release, and has the top level look its names up again."""
+    releases.select(release)
+    while _cached:
+        cache, name, value = _cached.pop()
+        if name in cache and cache[name] is value:
+            del cache[name]
+
+
 class Namespace(ModuleType):
-    """One package of the tree. Its members load on first use."""
+    """One package of a tree. Its members load on first use."""
 
     def __init__(self, path: str) -> None:
         super().__init__(f"tensorflow.{path}".rstrip("."), f"TensorFlow's `{path or 'tf'}`, as stillflow provides it.")
         self.__path__ = []
         self.__file__ = __file__
-        self._prefix = path and path + "."
+        self._path = path
 
     def __getattr__(self, name: str) -> Any:
-        path = self._prefix + name
-        if path in ("__version__", "VERSION", "version.VERSION"):
-            return releases.version()
-        if name == "__all__":
-            return dir(self)
-        if name.startswith("__"):
-            raise AttributeError(name)
-        if not _declare_until(path):
-            raise AttributeError(complaint(path))
-        value = module(path) if path in _packages else _names[path]
-        setattr(self, name, value)
-        return value
+        return member(self._path, name, vars(self))
 
     def __dir__(self) -> list[str]:
-        inside = (
-            path.removeprefix(self._prefix) for path in (*all_names(), *_packages) if path.startswith(self._prefix)
-        )
-        return sorted({path.partition(".")[0] for path in inside if path})
+        return members(self._path)
 
 
 @functools.cache
 def module(path: str) -> Namespace:
-    return Namespace(path) if path == canonical(path) else module(canonical(path))
+    """The one object for a package, however many times its path goes through `compat`."""
+    shortest = "".join(split(path)).rstrip(".")
+    return Namespace(path) if path == shortest else module(shortest)

@@ -22,7 +22,7 @@ class _Finder:
         # Under our own name, the real packages come first.
         if root != self.root or (path and PathFinder.find_spec(fullname, path)):
             return None
-        if not namespace.is_package(inner := namespace.canonical(inner)):
+        if not namespace.is_package(inner):
             raise ModuleNotFoundError(namespace.complaint(inner))
         return ModuleSpec(fullname, self, is_package=True)  # type: ignore[arg-type]
 
@@ -48,7 +48,7 @@ def install(release: str | None = None) -> None:
     if not isinstance(release, str | None):
         raise TypeError(f"give the release as a string, since 1.1 and 1.10 are one number; got {release!r}")
     if release is not None:
-        releases.select(releases.parse(release))
+        namespace.select(releases.parse(release))
     serve("tensorflow")
     if not isinstance(spawn.get_preparation_data, _Heritage):
         spawn.get_preparation_data = _Heritage(spawn.get_preparation_data)

@@ -1,0 +1,32 @@
+"""Which releases of TensorFlow have a public name, as recorded from them in `history.txt`."""
+
+import functools
+from pathlib import Path
+
+from stillflow.core import releases
+
+
+@functools.cache
+def _lines() -> list[str]:
+    return Path(__file__).with_suffix(".txt").read_text().splitlines()
+
+
+@functools.cache
+def _package(package: str) -> dict[str, releases.Behaviour]:
+    head = f"tf.{package}".rstrip(".") + " "
+    spans: dict[str, releases.Behaviour] = {}
+    for _, first, last, *names in (line.split() for line in _lines() if line.startswith(head)):
+        spans |= dict.fromkeys(names, releases.Behaviour(releases.parse(first), releases.parse(last)))
+    return spans
+
+
+def span(path: str) -> releases.Behaviour | None:
+    """The first and last release, from 0.12 on, that have a path such as "nn.relu"."""
+    package, _, name = path.rpartition(".")
+    return _package(package).get(name)
+
+
+def has(release: releases.Release, path: str) -> bool:
+    """Whether a release has the path."""
+    found = span(path)
+    return found is not None and found.first <= release <= found.last
