@@ -17,10 +17,12 @@ _TRUNCATED_DEVIATION = 0.8796256610342398
 """Of a standard normal distribution that is cut at two deviations."""
 
 
+@export("keras.initializers.Initializer", "compat.v2.initializers.Initializer")
 class Initializer:
     """Subclasses keep each constructor argument in an attribute of the same name."""
 
-    dtype: Any
+    dtype: Any = dtypes.float32
+    seed: int | None = None
 
     def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Tensor:
         refuse(partition_info=partition_info)
@@ -30,9 +32,16 @@ class Initializer:
     def _make(self, shape: Any, dtype: DType) -> Any:
         raise NotImplementedError
 
+    def _uniform(self, shape: Any, low: Any, high: Any, dtype: DType) -> Any:
+        return random.random_uniform(shape, low, high, dtype, self.seed)
+
+    def _normal(self, shape: Any, mean: Any, stddev: Any, dtype: DType, truncated: bool = False) -> Any:
+        return (random.truncated_normal if truncated else random.random_normal)(shape, mean, stddev, dtype, self.seed)
+
     def get_config(self) -> dict[str, Any]:
-        config = {name: getattr(self, name) for name in list(inspect.signature(self.__init__).parameters)}  # type: ignore[misc]
-        return config | {"dtype": dtypes.base(self.dtype).name}
+        config = {name: getattr(self, name) for name in inspect.getfullargspec(type(self).__init__).args[1:]}
+        config.pop("verify_shape", None)
+        return config | {"dtype": dtypes.base(self.dtype).name} if "dtype" in config else config
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
@@ -85,14 +94,14 @@ class RandomUniform(Initializer):
         self.minval, self.maxval, self.seed, self.dtype = minval, maxval, seed, dtype
 
     def _make(self, shape: Any, dtype: DType) -> Any:
-        return random.random_uniform(shape, self.minval, self.maxval, dtype, self.seed)
+        return self._uniform(shape, self.minval, self.maxval, dtype)
 
 
 @export("random_normal_initializer", "initializers.random_normal")
 class RandomNormal(Initializer):
     """Normally distributed values."""
 
-    _draw = staticmethod(random.random_normal)
+    _truncated = False
 
     def __init__(
         self, mean: Any = 0.0, stddev: Any = 1.0, seed: int | None = None, dtype: Any = dtypes.float32
@@ -100,14 +109,14 @@ class RandomNormal(Initializer):
         self.mean, self.stddev, self.seed, self.dtype = mean, stddev, seed, dtype
 
     def _make(self, shape: Any, dtype: DType) -> Any:
-        return self._draw(shape, self.mean, self.stddev, dtype, self.seed)
+        return self._normal(shape, self.mean, self.stddev, dtype, self._truncated)
 
 
 @export("truncated_normal_initializer", "initializers.truncated_normal")
 class TruncatedNormal(RandomNormal):
     """Normal values, redrawn if beyond two deviations."""
 
-    _draw = staticmethod(random.truncated_normal)
+    _truncated = True
 
 
 def _sizes(shape: Any) -> list[int]:
@@ -123,7 +132,7 @@ class UniformUnitScaling(Initializer):
 
     def _make(self, shape: Any, dtype: DType) -> Any:
         limit = math.sqrt(3 / max(math.prod(_sizes(shape)[:-1]), 1)) * self.factor
-        return random.random_uniform(shape, -limit, limit, dtype, self.seed)
+        return self._uniform(shape, -limit, limit, dtype)
 
 
 @export("variance_scaling_initializer", "initializers.variance_scaling")
@@ -150,32 +159,27 @@ class VarianceScaling(Initializer):
         units = {"fan_in": inputs, "fan_out": outputs, "fan_avg": (inputs + outputs) / 2}[self.mode]
         variance = self.scale / max(1, units * math.prod(window))
         if self.distribution == "uniform":
-            return random.random_uniform(shape, -math.sqrt(3 * variance), math.sqrt(3 * variance), dtype, self.seed)
+            return self._uniform(shape, -math.sqrt(3 * variance), math.sqrt(3 * variance), dtype)
         if self.distribution == "untruncated_normal":
-            return random.random_normal(shape, 0.0, math.sqrt(variance), dtype, self.seed)
+            return self._normal(shape, 0.0, math.sqrt(variance), dtype)
         correction = 1 if releases.VARIANCE_SCALING_IS_UNCORRECTED else _TRUNCATED_DEVIATION
-        return random.truncated_normal(shape, 0.0, math.sqrt(variance) / correction, dtype, self.seed)
+        return self._normal(shape, 0.0, math.sqrt(variance) / correction, dtype, truncated=True)
 
 
-def _scaling(name: str, scale: float, mode: str, distribution: str, *paths: str) -> Any:
-    def __init__(self: VarianceScaling, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
-        VarianceScaling.__init__(self, scale, mode, distribution, seed, dtype)
+@export("glorot_uniform_initializer", "initializers.glorot_uniform")
+class GlorotUniform(VarianceScaling):
+    """Uniform values of variance 2 / (inputs + outputs)."""
 
-    members = {
-        "__module__": "stillflow",
-        "__qualname__": f"initializers.{name}",
-        "__init__": __init__,
-        "__doc__": f"Variance {scale} / {mode}, from a {distribution} distribution.",
-    }
-    return export(f"initializers.{name}", *paths)(type(name, (VarianceScaling,), members))
+    def __init__(self, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
+        super().__init__(1.0, "fan_avg", "uniform", seed, dtype)
 
 
-GlorotUniform = _scaling("glorot_uniform", 1.0, "fan_avg", "uniform", "glorot_uniform_initializer")
-_scaling("glorot_normal", 1.0, "fan_avg", "truncated_normal", "glorot_normal_initializer")
-_scaling("he_uniform", 2.0, "fan_in", "uniform")
-_scaling("he_normal", 2.0, "fan_in", "truncated_normal")
-_scaling("lecun_uniform", 1.0, "fan_in", "uniform")
-_scaling("lecun_normal", 1.0, "fan_in", "truncated_normal")
+@export("glorot_normal_initializer", "initializers.glorot_normal")
+class GlorotNormal(VarianceScaling):
+    """Truncated normal values of variance 2 / (inputs + outputs)."""
+
+    def __init__(self, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
+        super().__init__(1.0, "fan_avg", "truncated_normal", seed, dtype)
 
 
 @export("orthogonal_initializer", "initializers.orthogonal")
@@ -193,7 +197,7 @@ class Orthogonal(Initializer):
             raise ValueError("an orthogonal initializer needs at least two axes")
         rows = math.prod(leading)
         tall = sorted([rows, columns], reverse=True)
-        q, r = apply("Qr", random.random_normal(tall, dtype=dtype, seed=self.seed))
+        q, r = apply("Qr", self._normal(tall, 0.0, 1.0, dtype))
         q *= apply("Sign", linalg.matrix_diag_part(r))
         return self.gain * arrays.reshape(linalg.matrix_transpose(q) if rows < columns else q, shape)
 

@@ -1,0 +1,177 @@
+"""Keras's settings, its learning phase, and the session in which it keeps weights."""
+
+import collections
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from stillflow.api import constants
+from stillflow.api.framework import init_scope
+from stillflow.api.namespace import export, named
+from stillflow.api.session import Session
+from stillflow.api.variables import Variable, is_variable_initialized
+from stillflow.core import dtypes
+from stillflow.core.defaults import get_default_session, stacks
+from stillflow.core.graph import Graph, get_default_graph, reset_default_graph
+
+
+def _setting(name: str, value: Any, doc: str, allowed: tuple[str, ...] = ()) -> Callable[[], Any]:
+    def write(new: Any) -> None:
+        nonlocal value
+        if allowed and new not in allowed:
+            raise ValueError(f"{name} must be one of {allowed}, not {new!r}")
+        value = new
+
+    named(write, f"Sets {doc}.", f"keras.backend.set_{name}")
+    return named(lambda: value, f"Gives {doc}.", f"keras.backend.{name}")
+
+
+epsilon = _setting("epsilon", 1e-7, "the small number that keeps divisors and logarithms away from zero")
+floatx = _setting("floatx", "float32", "the default float type", ("float16", "float32", "float64"))
+image_data_format = _setting(
+    "image_data_format", "channels_last", "the default place of channels", ("channels_last", "channels_first")
+)
+
+
+class _GraphState:
+    """What Keras keeps for each graph."""
+
+    def __init__(self) -> None:
+        self.name_counts: collections.Counter[str] = collections.Counter()
+        self.phase_placeholder: Any = None
+        self.session: Any = None
+        self.variables: list[Variable] = []
+        self.initialized: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        """How many of the variables each session has been checked for."""
+
+
+def _state(graph: Graph | None = None) -> _GraphState:
+    holder: list[_GraphState] = (graph or get_default_graph()).get_collection_ref(_GraphState)
+    if not holder:
+        holder.append(_GraphState())
+    return holder[0]
+
+
+@export("keras.backend.get_uid")
+def get_uid(prefix: str = "") -> int:
+    """How often this graph has been asked about the prefix, this time included."""
+    counts = _state().name_counts
+    counts[prefix] += 1
+    return counts[prefix]
+
+
+@export("keras.backend.reset_uids")
+def reset_uids() -> None:
+    """Makes the automatic names of layers start again."""
+    _state().name_counts.clear()
+
+
+chosen_phase: Any = None
+"""The learning phase, if the program has set one."""
+
+
+@export("keras.backend.learning_phase")
+def learning_phase() -> Any:
+    """Whether layers train when a call does not say. Unless it is set, a graph has a placeholder for it."""
+    graph = get_default_graph()
+    if chosen_phase is not None or graph.is_eager or graph.is_function:
+        return chosen_phase or 0
+    with init_scope():
+        state = _state()
+        if state.phase_placeholder is None:
+            with get_default_graph().name_scope(None):
+                state.phase_placeholder = constants.placeholder_with_default(False, (), "keras_learning_phase")
+    return state.phase_placeholder
+
+
+@export("keras.backend.set_learning_phase")
+def set_learning_phase(value: Any) -> None:
+    """Fixes the learning phase: 1 to train, and 0 to test."""
+    global chosen_phase
+    if value not in (0, 1):
+        raise ValueError(f"the learning phase must be 0 or 1, not {value!r}")
+    chosen_phase = value
+
+
+@export("keras.backend.learning_phase_scope")
+@contextlib.contextmanager
+def learning_phase_scope(value: Any) -> Iterator[None]:
+    """Fixes the learning phase for the length of a block."""
+    global chosen_phase
+    before = chosen_phase
+    set_learning_phase(value)
+    try:
+        yield
+    finally:
+        chosen_phase = before
+
+
+def track(variable: Variable) -> None:
+    """Has `get_session` initialize a graph's variable."""
+    if not variable.graph.is_eager:
+        _state(variable.graph).variables.append(variable)
+
+
+@export("keras.backend.set_session")
+def set_session(session: Any) -> None:
+    """Chooses the session that Keras uses for its graph, outside any `with session` block."""
+    _state(session.graph).session = session
+
+
+@export("keras.backend.get_session")
+def get_session(op_input_list: Any = ()) -> Any:
+    """The default session, or else Keras's own. The weights that have no value in it are initialized."""
+    graph = op_input_list[0].graph if op_input_list else get_default_graph()
+    state, session = _state(graph), get_default_session()
+    if session is None:
+        session = state.session = state.session or Session(graph=graph)
+    if unchecked := state.variables[state.initialized.get(session, 0) :]:
+        ready = session.run([is_variable_initialized(variable) for variable in unchecked])
+        session.run([variable.initializer for variable, done in zip(unchecked, ready, strict=True) if not done])
+        state.initialized[session] = len(state.variables)
+    return session
+
+
+@export("keras.backend.clear_session")
+def clear_session() -> None:
+    """Starts again with an empty graph, new automatic names and no learning phase."""
+    global chosen_phase
+    chosen_phase = None
+    if not stacks.graphs:
+        reset_default_graph()
+    reset_uids()
+
+
+@export("keras.backend.batch_get_value")
+def batch_get_value(tensors: Any) -> list[Any]:
+    """The values of variables, as arrays."""
+    if not tensors or tensors[0].graph.is_eager:
+        return [tensor.numpy() for tensor in tensors]
+    return list(get_session(tensors).run(list(tensors)))
+
+
+@export("keras.backend.get_value")
+def get_value(x: Any) -> Any:
+    """The value of a variable, as an array."""
+    return batch_get_value([x])[0] if hasattr(x, "graph") else x
+
+
+@export("keras.backend.set_value")
+def set_value(x: Any, value: Any) -> None:
+    """Gives a variable a value."""
+    array = np.asarray(value, dtypes.base(x.dtype).numpy)
+    if x.graph.is_eager:
+        with init_scope():
+            x.assign(array)
+    else:
+        x.load(array, get_session([x]))
+
+
+@export("keras.backend.batch_set_value")
+def batch_set_value(tuples: Any) -> None:
+    """`set_value`, for pairs of a variable and a value."""
+    for x, value in tuples:
+        set_value(x, value)

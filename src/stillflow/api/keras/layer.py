@@ -1,0 +1,308 @@
+"""The base class of layers: how one is named, built, called and described."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from stillflow.api import arrays, constants, math, nest
+from stillflow.api.framework import init_scope
+from stillflow.api.keras import activations, backend, constraints, initializers, regularizers, serialization
+from stillflow.api.keras.input_spec import InputSpec
+from stillflow.api.keras.weights import Owner, current
+from stillflow.api.module import snake_case
+from stillflow.api.namespace import export, module
+from stillflow.core import dtypes, releases
+from stillflow.core.apply import convert
+from stillflow.core.graph import Graph, get_default_graph
+from stillflow.core.operand import Operand
+from stillflow.core.shapes import TensorShape, as_dims
+from stillflow.core.spec import Spec
+from stillflow.core.tensor import Tensor
+
+_KINDS: dict[str, Any] = {
+    "activation": activations,
+    "constraint": constraints,
+    "initializer": initializers,
+    "regularizer": regularizers,
+}
+"""An argument whose name ends in one of these words may be given by name or configuration."""
+
+
+class _CallForm(NamedTuple):
+    """How many arguments after the inputs come before `training` and `mask`. None if `call` does not take one."""
+
+    training: int | None
+    mask: int | None
+    has_own_masks: bool
+
+
+@functools.cache
+def _call_form(cls: Any) -> _CallForm:
+    spec = inspect.getfullargspec(inspect.unwrap(cls.call))
+
+    def place(name: str) -> int | None:
+        if name in spec.args:
+            return spec.args.index(name) - 2
+        return len(spec.args) if name in spec.kwonlyargs or (spec.varkw and cls.call is not Layer.call) else None
+
+    return _CallForm(place("training"), place("mask"), cls.compute_mask is not Layer.compute_mask)
+
+
+def is_built_in(cls: Any) -> bool:
+    return bool(cls.__module__.partition(".")[0] == "stillflow")
+
+
+def _masks(inputs: Any) -> Any:
+    masks = [getattr(leaf, "_keras_mask", None) for leaf in nest.flatten(inputs)]
+    return None if all(mask is None for mask in masks) else nest.pack_sequence_as(inputs, masks)
+
+
+def _shapes(structure: Any) -> Any:
+    return nest.map_structure(lambda leaf: getattr(leaf, "shape", None), structure)
+
+
+@export("keras.layers.Layer")
+class Layer(Owner):
+    """A function with weights. Subclasses make those in `build`, when the input's shape is known, and define `call`."""
+
+    supports_masking = False
+    input_spec: Any = None
+    activity_regularizer: Any = None
+    _autocast = False
+    _initial_weights: Any = None
+
+    def __init__(
+        self, trainable: bool = True, name: str | None = None, dtype: Any = None, dynamic: bool = False, **kwargs: Any
+    ) -> None:
+        self._trainable, self.dynamic = trainable, dynamic
+        self._name = name or self._automatic_name()
+        dtype = dtype or (backend.floatx() if releases.VERSION_2 else None)
+        self._dtype = dtype and dtypes.base(dtype).name
+        self._autocast = kwargs.pop("autocast", bool(releases.VERSION_2))
+        self._initial_weights = kwargs.pop("weights", None)
+        self.activity_regularizer = regularizers.get(kwargs.pop("activity_regularizer", None))
+        size, batch = kwargs.pop("input_dim", None), kwargs.pop("batch_size", None)
+        shape = kwargs.pop("input_shape", None if size is None else (size,))
+        if (whole := kwargs.pop("batch_input_shape", None if shape is None else (batch, *shape))) is not None:
+            self._batch_input_shape = tuple(whole)
+        if kwargs:
+            raise TypeError(f"{type(self).__name__} does not take the argument {next(iter(kwargs))!r}")
+
+    @classmethod
+    def _default_name(cls) -> str:
+        name = snake_case(cls.__name__)
+        return "private_" + name.lstrip("_") if name.startswith("_") else name
+
+    def _automatic_name(self) -> str:
+        name = self._default_name()
+        number = backend.get_uid(name) - 1
+        return f"{name}_{number}" if number else name
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Stores a constructor's `locals()` as attributes, which is where `get_config` looks for them."""
+        for name, value in arguments.items():
+            if name not in ("self", "kwargs", "__class__", "name", "trainable"):
+                kind = _KINDS.get(name.rpartition("_")[2])
+                setattr(self, name, kind.get(value) if kind else value)
+
+    def _weight(self, name: str, shape: Any, role: str | None = None, **options: Any) -> Any:
+        """A weight with the initializer, regularizer and constraint that are kept as `kernel_initializer` and so on."""
+        for kind in "initializer", "regularizer", "constraint":
+            options.setdefault(kind, getattr(self, f"{role or name}_{kind}", None))
+        return self.add_weight(name, shape, **options)
+
+    @property
+    def dtype(self) -> str | None:
+        return self._dtype
+
+    @property
+    def name_scope(self) -> Any:
+        return get_default_graph().name_scope(self.name)
+
+    def build(self, input_shape: Any) -> None:
+        """Makes the weights for inputs of this shape."""
+        self.built = True
+
+    def call(self, inputs: Any, **kwargs: Any) -> Any:
+        """What the layer computes."""
+        return inputs
+
+    def apply(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """The same as calling the layer."""
+        return self(inputs, *args, **kwargs)
+
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """Builds the layer if need be and runs `call`, passing on masks and `training` where it takes them."""
+        if isinstance(inputs, Tensor):
+            mask = getattr(inputs, "_keras_mask", None)
+        else:
+            inputs = nest.map_structure(lambda x: convert(x) if isinstance(x, np.ndarray | float | int) else x, inputs)
+            mask = _masks(inputs)
+        training_at, mask_at, has_own_masks = _call_form(type(self))
+        if mask_at is not None and mask_at < len(args):
+            mask = args[mask_at]
+        elif kwargs.get("mask") is not None:
+            mask = kwargs["mask"]
+        elif mask is not None and mask_at is not None:
+            kwargs["mask"] = mask
+
+        outer = current.state
+        if outer is None and current.any_passing_losses:
+            self._clear_losses()
+        if (training := kwargs.get("training")) is None:
+            if outer is None or (training := outer[1]) is None:
+                training = None if backend.chosen_phase is None else bool(backend.chosen_phase)
+            if training is not None and training_at is not None and training_at >= len(args):
+                kwargs["training"] = training
+
+        graph = get_default_graph()
+        scopes = graph.scopes
+        outer_name = scopes.name
+        scopes.name = self._claim_scope(graph, outer_name)
+        current.state = self, training
+        try:
+            if not self.built:
+                self._build_for(inputs)
+            if self._autocast:
+                inputs = self._cast(inputs) if isinstance(inputs, Tensor) else nest.map_structure(self._cast, inputs)
+            if self.input_spec is not None:
+                self._check(inputs)
+            outputs = self.call(inputs, *args, **kwargs)
+            if self.activity_regularizer is not None:
+                self._regularize(outputs)
+            if has_own_masks or (mask is not None and self.supports_masking):
+                self._mask_outputs(inputs, outputs, mask)
+        finally:
+            scopes.name, current.state = outer_name, outer
+        if self._initial_weights is not None:
+            weights, self._initial_weights = self._initial_weights, None
+            self.set_weights(weights)
+        return outputs
+
+    def _claim_scope(self, graph: Graph, outer: str) -> str:
+        """The name scope of one call. Eagerly it serves only to name the weights of the layers within."""
+        if graph.is_eager:
+            return f"{outer}/{self._name}" if outer else self._name
+        return graph.claim_name(self.name)
+
+    def _build_for(self, inputs: Any) -> None:
+        if self.input_spec is not None:
+            self._check(inputs)
+        if self._dtype is None:
+            first = next(iter(nest.flatten(inputs)), None)
+            self._dtype = first.dtype.base_dtype.name if isinstance(first, Operand) else None
+        if get_default_graph().is_function:
+            with init_scope():
+                self.build(_shapes(inputs))
+        else:
+            self.build(_shapes(inputs))
+        self.built = True
+
+    def _cast(self, x: Any) -> Any:
+        if not isinstance(x, Operand) or (dtype := x.dtype).name == self._dtype or not dtype.is_floating:
+            return x
+        return math.cast(x, self._dtype) if dtypes.base(self._dtype).is_floating else x
+
+    def _check(self, inputs: Any) -> None:
+        single = isinstance(inputs, Tensor) and isinstance(self.input_spec, InputSpec)
+        if single and self.input_spec.objection(inputs.spec) is None:
+            return
+        specs, tensors = nest.flatten(self.input_spec), nest.flatten(inputs)
+        if len(specs) != len(tensors):
+            raise ValueError(f"layer {self.name} expects {len(specs)} inputs, but got {len(tensors)}")
+        for index, (spec, x) in enumerate(zip(specs, tensors, strict=True)):
+            if spec is not None and x is not None and (objection := spec.objection(_spec_of(x))):
+                raise ValueError(f"Input {index} of layer {self.name} is incompatible with {spec}: {objection}")
+
+    def _regularize(self, outputs: Any) -> None:
+        with get_default_graph().name_scope("ActivityRegularizer"):
+            for output in nest.flatten(outputs):
+                loss = self.activity_regularizer(output)
+                self.add_loss(loss / math.cast(arrays.shape(output)[0], loss.dtype))
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        """The mask of the outputs, which says which of their steps count."""
+        if not self.supports_masking and any(leaf is not None for leaf in nest.flatten(mask)):
+            raise TypeError(f"layer {self.name} does not support masking, but was given a mask")
+        return mask
+
+    def _mask_outputs(self, inputs: Any, outputs: Any, mask: Any) -> None:
+        leaves = [outputs] if isinstance(outputs, Tensor) else nest.flatten(outputs)
+        if all(getattr(leaf, "_keras_mask", None) is not None for leaf in leaves):
+            return
+        if (masks := self.compute_mask(inputs, mask)) is not None:
+            for leaf, its_mask in zip(leaves, nest.flatten(masks), strict=False):
+                if isinstance(leaf, Tensor):
+                    vars(leaf)["_keras_mask"] = its_mask
+
+    @classmethod
+    def _built_in_class(cls) -> Any:
+        return next(filter(is_built_in, cls.__mro__))
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        """The shape that a call would give. It is found by calling a copy whose weights are placeholders."""
+        if (cls := self._built_in_class()).call is Layer.call:
+            raise NotImplementedError(f"{type(self).__name__} does not define compute_output_shape")
+        twin = object.__new__(cls)
+        dtype = self._dtype or backend.floatx()
+        vars(twin).update(vars(self), _dtype=dtype, _holders={}, _trainable=False, _updates=[])
+        vars(twin).update(_trainable_weights=[], _non_trainable_weights=[])
+        vars(twin)["add_weight"] = lambda name, shape, **_: constants.placeholder(dtype, shape)
+        with Graph().as_default():
+            inputs = map_shapes(lambda shape: constants.placeholder(dtype, shape), input_shape)
+            twin.build(_shapes(inputs))
+            return _shapes(twin.call(inputs))
+
+    def get_config(self) -> dict[str, Any]:
+        """The arguments from which `from_config` makes a layer like this one, without its weights."""
+        cls = self._built_in_class()
+        own = type(self).__init__ is not cls.__init__ and type(self).get_config is Layer.get_config
+        if own and cls.call is Layer.call and set(_parameters(type(self))) - {"name", "trainable", "dtype"}:
+            raise NotImplementedError(f"{type(self).__name__} takes arguments, so it must define get_config")
+        config = {"name": self.name, "trainable": self.trainable, "dtype": self.dtype}
+        if hasattr(self, "_batch_input_shape"):
+            config["batch_input_shape"] = self._batch_input_shape
+        for name in _parameters(cls):
+            if name not in config and name != "dynamic" and hasattr(self, name):
+                value = getattr(self, name)
+                described = name.rpartition("_")[2] in _KINDS or isinstance(value, Layer)
+                config[name] = serialization.serialize(value) if described else value
+        return config
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """A layer as `get_config` describes it."""
+        return cls(**config)
+
+
+def _parameters(cls: Any) -> list[str]:
+    return inspect.getfullargspec(cls.__init__).args[1:]
+
+
+def _spec_of(x: Any) -> Any:
+    return x.spec if isinstance(x, Tensor) else Spec(x.dtype.base_dtype, as_dims(x.shape))
+
+
+def map_shapes(function: Callable[[TensorShape], Any], shapes: Any) -> Any:
+    """Like `map_structure`, where a list or tuple of sizes is a leaf."""
+    if isinstance(shapes, dict):
+        return {key: map_shapes(function, shape) for key, shape in shapes.items()}
+    if isinstance(shapes, list | tuple) and any(isinstance(item, list | tuple | TensorShape) for item in shapes):
+        return [map_shapes(function, shape) for shape in shapes]
+    return function(TensorShape(shapes))
+
+
+@export("keras.layers.serialize")
+def serialize(layer: Layer) -> Any:
+    """A layer's class name and configuration."""
+    return serialization.serialize(layer)
+
+
+@export("keras.layers.deserialize")
+def deserialize(config: Any, custom_objects: Any = None) -> Any:
+    """The layer that `serialize` described."""
+    layers = module("compat.v2.keras.layers" if releases.VERSION_2 else "keras.layers")
+    return serialization.deserialize(config, lambda name: getattr(layers, name, None), "layer", custom_objects)

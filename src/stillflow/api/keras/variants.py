@@ -1,0 +1,40 @@
+"""Classes that differ from others in their constructors' arguments and defaults."""
+
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from stillflow.api.namespace import named
+
+REQUIRED = inspect.Parameter.empty
+
+
+def signature(function: Callable[..., Any], without: Collection[str] = (), **defaults: Any) -> inspect.Signature:
+    """A function's signature less some parameters, and with these defaults. New names come last."""
+    parameters = {name: p for name, p in inspect.signature(function).parameters.items() if name not in without}
+    for name, default in defaults.items():
+        parameters[name] = inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default)
+    return inspect.Signature(sorted(parameters.values(), key=lambda parameter: parameter.kind))
+
+
+def keywords(form: inspect.Signature, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Every argument of a call by name, with the defaults."""
+    bound = form.bind(*args, **kwargs)
+    bound.apply_defaults()
+    arguments = dict(bound.arguments)
+    extra: dict[str, Any] = arguments.pop("kwargs", {})
+    return arguments | extra
+
+
+def variant(bases: tuple[Any, ...], paths: Sequence[str], without: Collection[str] = (), **defaults: Any) -> Any:
+    """Publishes a subclass that has the first base's name, and its constructor changed as by `signature`."""
+    model = bases[0]
+    form = signature(model.__init__, without, **defaults)
+
+    def __init__(*args: Any, **kwargs: Any) -> None:
+        model.__init__(**keywords(form, args, kwargs))
+
+    __init__.__signature__ = form  # type: ignore[attr-defined]
+    made = named(type(model.__name__, bases, {"__init__": __init__}), model.__doc__, *paths)
+    made.__name__ = model.__name__
+    return made

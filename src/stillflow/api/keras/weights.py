@@ -1,0 +1,273 @@
+"""What a layer owns: weights, other layers, losses and updates."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from stillflow.api import nest
+from stillflow.api.arguments import as_list, refuse
+from stillflow.api.framework import init_scope
+from stillflow.api.keras import backend, constraints, initializers, regularizers
+from stillflow.api.module import Module
+from stillflow.api.variables import Variable, VariableAggregation, VariableSynchronization, is_trainable
+from stillflow.core import dims as dims_
+from stillflow.core import dtypes
+from stillflow.core.apply import convert
+from stillflow.core.graph import get_default_graph
+from stillflow.core.operand import Symbolic
+from stillflow.core.shapes import as_dims
+
+
+class _Call(threading.local):
+    """The call of a layer that this thread is in."""
+
+    state: "tuple[Owner, Any] | None" = None
+    """The layer, and the `training` that it hands down."""
+    any_passing_losses = False
+
+
+current = _Call()
+
+
+def _runs_at_once() -> bool:
+    graph = get_default_graph()
+    return bool(graph.is_eager or graph.is_function)
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _leaves(item)
+    elif isinstance(value, dict):
+        for key in sorted(value, key=str):
+            yield from _leaves(value[key])
+    else:
+        yield value
+
+
+def _distinct(items: list[Any]) -> list[Any]:
+    return list({id(item): item for item in items}.values())
+
+
+class Owner(Module):
+    """The part of `Layer` that keeps track of things. Variables and layers count as its own once they are attributes."""
+
+    _dtype: str | None = None
+    _trainable = True
+    _holders: dict[str, Any]
+    """The attributes that are layers, or containers that could come to hold some."""
+    _trainable_weights: list[Variable]
+    _non_trainable_weights: list[Variable]
+    _losses: list[Any]
+    _passing_losses: list[Any]
+    """Those of an eager or traced call, which last until the next."""
+    _callable_losses: list[Callable[[], Any]]
+    _updates: list[Any]
+    built = False
+    stateful = False
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        # Subclasses often set attributes before they call the constructor.
+        self = super().__new__(cls)
+        lists = "_trainable_weights _non_trainable_weights _losses _passing_losses _callable_losses _updates"
+        vars(self).update({name: [] for name in lists.split()}, _holders={})
+        return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        replaced = vars(self).get(name)
+        super().__setattr__(name, value)
+        if name in ("_trainable_weights", "_non_trainable_weights") or name not in vars(self):
+            return
+        if isinstance(replaced, Variable) and not any(replaced is other for other in vars(self).values()):
+            for weights in self._trainable_weights, self._non_trainable_weights:
+                weights[:] = [weight for weight in weights if weight is not replaced]
+        leaves = list(_leaves(value))
+        for leaf in leaves:
+            if isinstance(leaf, Variable):
+                self._adopt(leaf, leaf.trainable)
+        if isinstance(value, list | dict) or any(isinstance(leaf, Owner) for leaf in leaves):
+            self._holders[name] = value
+        else:
+            self._holders.pop(name, None)
+
+    def __delattr__(self, name: str) -> None:
+        setattr(self, name, None)
+        super().__delattr__(name)
+
+    def _adopt(self, variable: Variable, trainable: bool) -> None:
+        if not any(variable is weight for weight in self._trainable_weights + self._non_trainable_weights):
+            (self._trainable_weights if trainable else self._non_trainable_weights).append(variable)
+            backend.track(variable)
+
+    @property
+    def _layers(self) -> list[Any]:
+        if not self._holders:
+            return []
+        return _distinct([leaf for leaf in _leaves(list(self._holders.values())) if isinstance(leaf, Owner)])
+
+    @property
+    def trainable(self) -> bool:
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        self._trainable = trainable
+        for layer in self._layers:
+            layer.trainable = trainable
+
+    def add_weight(
+        self,
+        name: str | None = None,
+        shape: Any = None,
+        dtype: Any = None,
+        initializer: Any = None,
+        regularizer: Any = None,
+        trainable: bool | None = None,
+        constraint: Any = None,
+        partitioner: Any = None,
+        use_resource: bool | None = None,
+        synchronization: Any = VariableSynchronization.AUTO,
+        aggregation: Any = VariableAggregation.NONE,
+        collections: Any = None,
+        caching_device: Any = None,
+    ) -> Any:
+        """Makes a variable that belongs to the layer."""
+        refuse(partitioner=partitioner)
+        if not dims_.is_known(dims := as_dims(() if shape is None else shape)):
+            raise ValueError(f"the weight {name} of {self.name} needs a known shape, not {dims_.show(dims)}")
+        dtype = dtypes.base(dtype or self._dtype or backend.floatx())
+        self._dtype = self._dtype or dtype.name
+        trainable = is_trainable(trainable, synchronization)
+        variable = self._make_weight(
+            name,
+            list(dims or ()),
+            dtype,
+            initializers.get(initializer),
+            regularizers.get(regularizer),
+            trainable=trainable,
+            constraint=constraints.get(constraint),
+            use_resource=use_resource,
+            synchronization=synchronization,
+            aggregation=aggregation,
+            collections=collections,
+            caching_device=caching_device,
+        )
+        if isinstance(variable, Variable):  # A scope's custom getter may give a tensor.
+            self._adopt(variable, trainable)
+        return variable
+
+    def add_variable(self, *args: Any, **kwargs: Any) -> Any:
+        """The older name of `add_weight`."""
+        return self.add_weight(*args, **kwargs)
+
+    def _make_weight(
+        self, name: Any, shape: list[Any], dtype: Any, initializer: Any, regularizer: Any, **options: Any
+    ) -> Any:
+        initializer = initializer or initializers.default(dtype)
+        initializer = initializer() if isinstance(initializer, type) else initializer
+        options["use_resource"] = options["use_resource"] is not False
+        with init_scope():
+            variable = Variable(lambda: initializer(shape, dtype=dtype), name=name, dtype=dtype, **options)
+        if regularizer is not None:
+            self._callable_losses.append(functools.partial(penalty, regularizer, variable))
+        return variable
+
+    @property
+    def trainable_weights(self) -> list[Variable]:
+        if not self._trainable:
+            return []
+        nested = [weight for layer in self._layers for weight in layer.trainable_weights]
+        return _distinct(self._trainable_weights + nested) if nested else list(self._trainable_weights)
+
+    @property
+    def non_trainable_weights(self) -> list[Variable]:
+        if self._trainable:
+            return _distinct(self._non_trainable_weights + self._nested("non_trainable_weights"))
+        return _distinct(self._trainable_weights + self._non_trainable_weights + self._nested("weights"))
+
+    @property
+    def weights(self) -> list[Variable]:
+        return _distinct(self.trainable_weights + self.non_trainable_weights)
+
+    @property
+    def variables(self) -> list[Variable]:
+        return self.weights
+
+    @property
+    def trainable_variables(self) -> list[Variable]:
+        return self.trainable_weights
+
+    @property
+    def non_trainable_variables(self) -> list[Variable]:
+        return self.non_trainable_weights
+
+    def _nested(self, attribute: str) -> list[Any]:
+        return [item for layer in self._layers for item in getattr(layer, attribute)]
+
+    def get_weights(self) -> list[Any]:
+        """The values of the weights, as arrays."""
+        return backend.batch_get_value(self.weights)
+
+    def set_weights(self, weights: Any) -> None:
+        """Sets the weights from arrays, in the order of `get_weights`."""
+        variables = self.weights
+        wanted, given = [tuple(v.shape.as_list()) for v in variables], [np.shape(value) for value in weights]
+        if wanted != given:
+            raise ValueError(f"the weights of layer {self.name} have the shapes {wanted}, but got {given}")
+        backend.batch_set_value(zip(variables, weights, strict=True))
+
+    def count_params(self) -> int:
+        """How many numbers the weights hold."""
+        if not self.built:
+            raise ValueError(f"layer {self.name} has no weights to count until it is called or built")
+        return sum(weight.shape.num_elements() or 0 for weight in self.weights)
+
+    def add_loss(self, losses: Any, inputs: Any = None) -> None:
+        """Adds tensors to `losses`, or functions that give one whenever `losses` is read."""
+        for loss in nest.flatten(losses):
+            if callable(loss):
+                self._callable_losses.append(loss)
+            elif loss is not None:
+                self._add_loss(loss if isinstance(loss, Symbolic) else convert(loss, backend.floatx()))
+
+    def _add_loss(self, loss: Any) -> None:
+        if not _runs_at_once():
+            self._losses.append(loss)
+        elif current.state is None:
+            raise ValueError("outside a layer's call, add_loss needs a function that computes the loss")
+        else:
+            self._passing_losses.append(loss)
+            _Call.any_passing_losses = True
+
+    def _clear_losses(self) -> None:
+        self._passing_losses.clear()
+        for layer in self._layers:
+            layer._clear_losses()
+
+    @property
+    def losses(self) -> list[Any]:
+        computed = [loss for function in self._callable_losses if (loss := function()) is not None]
+        return (self._passing_losses or self._losses) + computed + self._nested("losses")
+
+    def add_update(self, updates: Any, inputs: Any = None) -> None:
+        """Adds ops to `updates`, or functions that make them. Eagerly and in `tf.function`, they just run."""
+        at_once = _runs_at_once()
+        if at_once and not (self._trainable or self.stateful):
+            return
+        made = [update() if callable(update) else update for update in as_list(updates)]
+        if not at_once:
+            self._updates.extend(made)
+
+    @property
+    def updates(self) -> list[Any]:
+        return self._updates + self._nested("updates") if self._trainable or self.stateful else []
+
+
+def penalty(regularizer: Callable[[Any], Any], variable: Any) -> Any:
+    """A weight's loss, named after the weight."""
+    with get_default_graph().name_scope(f"{variable.name.partition(':')[0]}/Regularizer"):
+        loss = regularizer(variable)
+        return None if loss is None else convert(loss)

@@ -1,0 +1,1 @@
+"""`tf.layers`: the Keras layers, with their variables in variable scopes."""
