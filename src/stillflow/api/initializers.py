@@ -17,7 +17,7 @@ _TRUNCATED_DEVIATION = 0.8796256610342398
 """Of a standard normal distribution that is cut at two deviations."""
 
 
-@export("keras.initializers.Initializer", "compat.v2.initializers.Initializer")
+@export("keras.initializers.Initializer")
 class Initializer:
     """Subclasses keep each constructor argument in an attribute of the same name."""
 

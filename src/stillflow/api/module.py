@@ -75,10 +75,13 @@ class Module:
     def submodules(self) -> tuple["Module", ...]:
         return tuple(leaf for leaf in self._members({id(self)}) if isinstance(leaf, Module))
 
+    def _attributes(self) -> dict[str, Any]:
+        return vars(self)
+
     def _members(self, seen: set[int]) -> Iterator[Any]:
         """Each variable and module once: this module's in the order of its attributes' names, then theirs."""
         modules = []
-        for _, value in sorted(vars(self).items()):
+        for _, value in sorted(self._attributes().items()):
             for leaf in nest.flatten(value) if isinstance(value, list | tuple | dict) else (value,):
                 if isinstance(leaf, Variable | Module) and id(leaf) not in seen:
                     seen.add(id(leaf))

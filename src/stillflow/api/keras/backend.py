@@ -175,3 +175,7 @@ def batch_set_value(tuples: Any) -> None:
     """`set_value`, for pairs of a variable and a value."""
     for x, value in tuples:
         set_value(x, value)
+
+
+for _flag in "is_eager", "is_function":
+    setattr(Graph, _flag, getattr(Graph, _flag, False))

@@ -16,7 +16,7 @@ from stillflow.core.tensor import Tensor
 from stillflow.ops import philox
 
 _SCRAMBLING_KEY = 0x02461E29_3EC8F720
-_V2_PACKAGES = "compat.v2.keras.initializers", "compat.v2.initializers"
+_V2 = "compat.v2.keras.initializers"
 
 _v1: dict[str, Any] = {}
 _v2: dict[str, Any] = {}
@@ -46,42 +46,47 @@ class _Version2(plain.Initializer):
             raise ValueError(f"this initializer makes floats, not {dtype.name}")
         if self.seed is None:
             return super()._normal(shape, mean, stddev, dtype, truncated)
-        return self._repeatable("TruncatedNormal" if truncated else "RandomStandardNormal", shape, dtype) * stddev + mean
+        return (
+            self._repeatable("TruncatedNormal" if truncated else "RandomStandardNormal", shape, dtype) * stddev + mean
+        )
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:
         return cls(**{name: value for name, value in config.items() if name != "dtype"})
 
 
-def _declare(model: Any, v1_names: str, v2_names: str, *v2_paths: str, **defaults: Any) -> None:
+def _declare(model: Any, v1_names: str, v2_names: str, **defaults: Any) -> None:
     name = model.__name__
     v1_paths = [f"keras.initializers.{alias}" for alias in v1_names.split()]
     old = variant((model,), v1_paths, **defaults) if defaults else publish(model, *v1_paths)
-    paths = [f"{package}.{alias}" for package in _V2_PACKAGES for alias in v2_names.split()]
-    paths += [f"compat.v2.{path}_initializer" for path in v2_paths]
+    paths = [f"{_V2}.{alias}" for alias in v2_names.split()]
     new = variant((model, _Version2), paths, ("dtype", "verify_shape"), **defaults)
     for alias in name, snake_case(name), name.lower().removesuffix("s"), *v1_names.split():
         _v1[alias], _v2[alias] = old, new
 
 
-_declare(plain.Zeros, "Zeros zeros", "Zeros zeros", "zeros")
-_declare(plain.Ones, "Ones ones", "Ones ones", "ones")
-_declare(plain.Constant, "Constant constant", "Constant constant", "constant")
+_declare(plain.Zeros, "Zeros zeros", "Zeros zeros")
+_declare(plain.Ones, "Ones ones", "Ones ones")
+_declare(plain.Constant, "Constant constant", "Constant constant")
 _declare(plain.Identity, "Identity identity", "Identity identity")
 _declare(plain.Orthogonal, "Orthogonal orthogonal", "Orthogonal orthogonal")
 _declare(plain.VarianceScaling, "VarianceScaling", "VarianceScaling")
 _declare(plain.GlorotUniform, "glorot_uniform", "GlorotUniform glorot_uniform")
 _declare(plain.GlorotNormal, "glorot_normal", "GlorotNormal glorot_normal")
 _declare(plain.TruncatedNormal, "TruncatedNormal truncated_normal", "TruncatedNormal", stddev=0.05)
-_declare(plain.RandomNormal, "RandomNormal random_normal normal", "RandomNormal", "random_normal", stddev=0.05)
+_declare(plain.RandomNormal, "RandomNormal random_normal normal", "RandomNormal", stddev=0.05)
 _declare(
     plain.RandomUniform,
     "RandomUniform random_uniform uniform",
     "RandomUniform",
-    "random_uniform",
     minval=-0.05,
     maxval=0.05,
 )
+
+
+def version_2(name: str) -> Any:
+    """The 2.0 form of a class."""
+    return _v2[name]
 
 
 def _scaling(table: dict[str, Any], name: str, scale: float, distribution: str, *packages: str) -> None:
@@ -95,10 +100,10 @@ def _scaling(table: dict[str, Any], name: str, scale: float, distribution: str, 
 for _author, _scale in ("he", 2.0), ("lecun", 1.0):
     for _shape, _distribution in ("uniform", "uniform"), ("normal", "truncated_normal"):
         _scaling(_v1, f"{_author}_{_shape}", _scale, _distribution, "initializers", "keras.initializers")
-        _scaling(_v2, f"{_author}_{_shape}", _scale, _distribution, *_V2_PACKAGES)
+        _scaling(_v2, f"{_author}_{_shape}", _scale, _distribution, _V2)
 
 get, serialize, deserialize = serialization.family(
-    "initializer", lambda name: (_v2 if releases.VERSION_2 else _v1).get(name), "keras.initializers", _V2_PACKAGES[1]
+    "initializer", lambda name: (_v2 if releases.VERSION_2 else _v1).get(name), "keras.initializers"
 )
 
 

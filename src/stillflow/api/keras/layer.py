@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -40,15 +40,15 @@ class _CallForm(NamedTuple):
 
 
 @functools.cache
-def _call_form(cls: Any) -> _CallForm:
-    spec = inspect.getfullargspec(inspect.unwrap(cls.call))
+def _call_form(call: Any, compute_mask: Any) -> _CallForm:
+    spec = inspect.getfullargspec(inspect.unwrap(call))
 
     def place(name: str) -> int | None:
         if name in spec.args:
             return spec.args.index(name) - 2
-        return len(spec.args) if name in spec.kwonlyargs or (spec.varkw and cls.call is not Layer.call) else None
+        return len(spec.args) if name in spec.kwonlyargs or (spec.varkw and call is not Layer.call) else None
 
-    return _CallForm(place("training"), place("mask"), cls.compute_mask is not Layer.compute_mask)
+    return _CallForm(place("training"), place("mask"), compute_mask is not Layer.compute_mask)
 
 
 def is_built_in(cls: Any) -> bool:
@@ -101,19 +101,6 @@ class Layer(Owner):
         number = backend.get_uid(name) - 1
         return f"{name}_{number}" if number else name
 
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Stores a constructor's `locals()` as attributes, which is where `get_config` looks for them."""
-        for name, value in arguments.items():
-            if name not in ("self", "kwargs", "__class__", "name", "trainable"):
-                kind = _KINDS.get(name.rpartition("_")[2])
-                setattr(self, name, kind.get(value) if kind else value)
-
-    def _weight(self, name: str, shape: Any, role: str | None = None, **options: Any) -> Any:
-        """A weight with the initializer, regularizer and constraint that are kept as `kernel_initializer` and so on."""
-        for kind in "initializer", "regularizer", "constraint":
-            options.setdefault(kind, getattr(self, f"{role or name}_{kind}", None))
-        return self.add_weight(name, shape, **options)
-
     @property
     def dtype(self) -> str | None:
         return self._dtype
@@ -126,9 +113,9 @@ class Layer(Owner):
         """Makes the weights for inputs of this shape."""
         self.built = True
 
-    def call(self, inputs: Any, **kwargs: Any) -> Any:
-        """What the layer computes."""
-        return inputs
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        """What the layer computes from its inputs."""
+        return args[0]
 
     def apply(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """The same as calling the layer."""
@@ -141,7 +128,7 @@ class Layer(Owner):
         else:
             inputs = nest.map_structure(lambda x: convert(x) if isinstance(x, np.ndarray | float | int) else x, inputs)
             mask = _masks(inputs)
-        training_at, mask_at, has_own_masks = _call_form(type(self))
+        training_at, mask_at, has_own_masks = _call_form(type(self).call, type(self).compute_mask)
         if mask_at is not None and mask_at < len(args):
             mask = args[mask_at]
         elif kwargs.get("mask") is not None:
@@ -278,6 +265,33 @@ class Layer(Owner):
         return cls(**config)
 
 
+class BuiltIn(Layer):
+    """Conveniences for the layers that Keras provides."""
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Stores a constructor's `locals()` as attributes, which is where `get_config` looks for them."""
+        for name, value in arguments.items():
+            if name not in ("self", "kwargs", "__class__", "name", "trainable"):
+                kind = _KINDS.get(name.rpartition("_")[2])
+                setattr(self, name, kind.get(value) if kind else value)
+
+    def _weight(self, name: str, shape: Any, role: str | None = None, **options: Any) -> Any:
+        """A weight with the initializer, regularizer and constraint that are kept as `kernel_initializer` and so on."""
+        for kind in "initializer", "regularizer", "constraint":
+            options.setdefault(kind, getattr(self, f"{role or name}_{kind}", None))
+        return self.add_weight(name, shape, **options)
+
+    def _known_size(self, input_shape: Any, axis: int) -> int:
+        dims = as_dims(input_shape)
+        if dims is None or (size := dims[axis]) is None:
+            raise ValueError(f"layer {self.name} must know the size of axis {axis} in {TensorShape(dims)}")
+        return size
+
+
 def _parameters(cls: Any) -> list[str]:
     return inspect.getfullargspec(cls.__init__).args[1:]
 
@@ -304,5 +318,5 @@ def serialize(layer: Layer) -> Any:
 @export("keras.layers.deserialize")
 def deserialize(config: Any, custom_objects: Any = None) -> Any:
     """The layer that `serialize` described."""
-    layers = module("compat.v2.keras.layers" if releases.VERSION_2 else "keras.layers")
+    layers = module("keras.layers")
     return serialization.deserialize(config, lambda name: getattr(layers, name, None), "layer", custom_objects)

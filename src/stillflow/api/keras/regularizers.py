@@ -31,7 +31,7 @@ class L1L2(Regularizer):
     def __call__(self, x: Any) -> Any:
         if not (self.l1 or self.l2):
             return constants.constant(0.0)
-        total = 0.0
+        total: Any = 0.0
         for factor, measure in (self.l1, abs), (self.l2, math.square):
             if factor:
                 total += factor * reductions.reduce_sum(measure(x))

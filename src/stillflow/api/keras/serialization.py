@@ -54,7 +54,7 @@ def deserialize(config: Any, find: Callable[[str], Any], kind: str, custom_objec
         return found() if isinstance(found, type) else found
 
 
-def family(kind: str, find: Callable[[str], Any], *packages: str) -> tuple[Callable[..., Any], ...]:
+def family(kind: str, find: Callable[[str], Any], package: str) -> tuple[Callable[..., Any], ...]:
     """Publishes and returns `get`, `serialize` and `deserialize` for a kind of object whose names mean calls."""
 
     def get(identifier: Any) -> Any:
@@ -75,4 +75,4 @@ def family(kind: str, find: Callable[[str], Any], *packages: str) -> tuple[Calla
         "serialize": (write, f"The {kind}'s class name and configuration."),
         "deserialize": (read, f"The {kind} that a configuration describes."),
     }
-    return tuple(named(f, doc, *(f"{package}.{name}" for package in packages)) for name, (f, doc) in functions.items())
+    return tuple(named(f, doc, f"{package}.{name}") for name, (f, doc) in functions.items())

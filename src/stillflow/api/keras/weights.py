@@ -53,7 +53,7 @@ def _distinct(items: list[Any]) -> list[Any]:
 
 
 class Owner(Module):
-    """The part of `Layer` that keeps track of things. Variables and layers count as its own once they are attributes."""
+    """The part of `Layer` that keeps track. Variables and layers count as its own once they are attributes."""
 
     _dtype: str | None = None
     _trainable = True
@@ -107,6 +107,9 @@ class Owner(Module):
         if not self._holders:
             return []
         return _distinct([leaf for leaf in _leaves(list(self._holders.values())) if isinstance(leaf, Owner)])
+
+    def _attributes(self) -> dict[str, Any]:
+        return vars(self) | {"_holders": self._layers}
 
     @property
     def trainable(self) -> bool:

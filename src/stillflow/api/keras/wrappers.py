@@ -51,7 +51,7 @@ class TimeDistributed(Wrapper):
         _, _, *sizes = TensorShape(input_shape).as_list()
         super().build(TensorShape([None, *sizes]))
 
-    def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:  # type: ignore[override]
+    def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
         def fold(x: Any) -> Any:
             return arrays.reshape(x, [-1, *sizes_of(x)[2:]])
 

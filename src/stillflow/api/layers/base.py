@@ -15,8 +15,8 @@ from stillflow.core.graph import Graph, get_default_graph
 
 
 @functools.cache
-def _takes_scope(cls: Any) -> bool:
-    return "scope" in inspect.signature(cls.call).parameters
+def _takes_scope(call: Any) -> bool:
+    return "scope" in inspect.signature(call).parameters
 
 
 @export("layers.Layer")
@@ -65,7 +65,7 @@ class Layer(layer.Layer):
 
     def __call__(self, inputs: Any, *args: Any, scope: Any = None, **kwargs: Any) -> Any:
         with self._in_scope(scope) as entered:
-            if _takes_scope(type(self)):
+            if _takes_scope(type(self).call):
                 kwargs["scope"] = entered
             outputs = super().__call__(inputs, *args, **kwargs)
         if updates := self.updates:
