@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stillflow.api import arrays, constants, math, reductions
-from stillflow.api.arguments import TensorLike, as_list, counting, either
+from stillflow.api.arguments import TensorLike, as_list, counting, either, refuse
 from stillflow.api.namespace import export
 from stillflow.api.rearranging import setdiff1d
 from stillflow.core import dims as dims_
@@ -89,14 +89,30 @@ def matrix_transpose(a: TensorLike, name: str = "matrix_transpose", conjugate: b
 
 
 @export("matrix_diag", "linalg.diag")
-def matrix_diag(diagonal: TensorLike, name: str | None = "diag") -> Any:
-    """Matrices with the last axis on their diagonals."""
+def matrix_diag(
+    diagonal: TensorLike,
+    name: str | None = "diag",
+    k: TensorLike = 0,
+    num_rows: TensorLike = -1,
+    num_cols: TensorLike = -1,
+    padding_value: TensorLike = 0,
+) -> Any:
+    """Matrices with the last axis on their main diagonals."""
+    refuse(k=_unless(0, k), num_rows=_unless(-1, num_rows), num_cols=_unless(-1, num_cols))
+    refuse(padding_value=_unless(0, padding_value))
     return apply("MatrixDiag", diagonal, name=name)
 
 
+def _unless(default: int, value: TensorLike) -> Any:
+    return None if isinstance(value, int | float) and value == default else value
+
+
 @export("matrix_diag_part", "linalg.diag_part")
-def matrix_diag_part(input: TensorLike, name: str | None = "diag_part") -> Any:
-    """The diagonals of matrices."""
+def matrix_diag_part(
+    input: TensorLike, name: str | None = "diag_part", k: TensorLike = 0, padding_value: Any = 0
+) -> Any:
+    """The main diagonals of matrices, which need no padding."""
+    refuse(k=_unless(0, k))
     return apply("MatrixDiagPart", input, name=name)
 
 

@@ -104,7 +104,7 @@ def split(path: str) -> tuple[str, str]:
     return match[1] or "", path[match.end() :]
 
 
-def _declaration(path: str) -> str | None:
+def declared(path: str) -> str | None:
     """The declared path that stands behind a public one, if there is any."""
     tree, path = split(path)
     head = path.partition(".")[0]
@@ -122,7 +122,7 @@ def _declaration(path: str) -> str | None:
 
 def is_package(path: str) -> bool:
     """Whether the path can be imported."""
-    return _declaration(path) in _packages
+    return declared(path) in _packages
 
 
 def complaint(path: str) -> str:
@@ -136,12 +136,12 @@ def complaint(path: str) -> str:
         if history.has((1, 15), inner):
             return f"TensorFlow 2.0 has no tf.{path}; use tf.compat.v1.{inner}"
     _declare_until()
-    declared = {split(name)[1] for name in (*_names, *_packages)}
-    known = sorted(name for name in declared if name and _declaration(tree + name) is not None)
+    paths = {split(name)[1] for name in (*_names, *_packages)}
+    known = sorted(name for name in paths if name and declared(tree + name) is not None)
     leaf = inner.rpartition(".")[2]
     moved = sorted((name for name in known if name.rpartition(".")[2] == leaf), key=len)
     nearest = [tree + name for name in moved or difflib.get_close_matches(inner, known, 1, 0.75)]
-    if not history.has((1, 15), inner) and _declaration(V2 + inner) is not None:
+    if not history.has((1, 15), inner) and declared(V2 + inner) is not None:
         nearest = [V2 + inner]
     return f"stillflow has no tf.{path}" + (f"; the nearest name is tf.{nearest[0]}" if nearest else "")
 
@@ -153,12 +153,12 @@ def member(package: str, name: str, cache: dict[str, Any]) -> Any:
         return members(package)
     if name.startswith("__") and split(path)[1] not in _VERSIONS:
         raise AttributeError(name)
-    declared = name if name == "__version__" else _declaration(path)
-    if declared is None:
+    found = name if name == "__version__" else declared(path)
+    if found is None:
         raise AttributeError(complaint(path))
-    if declared in _VERSIONS:
+    if found in _VERSIONS:
         return releases.version()
-    cache[name] = module(path) if declared in _packages else _names[declared]
+    cache[name] = module(path) if found in _packages else _names[found]
     _cached.append((cache, name, cache[name]))
     return cache[name]
 
@@ -167,7 +167,7 @@ def members(package: str) -> list[str]:
     """The names in a package."""
     _declare_until()
     words = {word for path in (*_names, *_packages) for word in path.split(".")} | {"v1", "v2"}
-    return sorted(word for word in words if word and _declaration(f"{package}.{word}".lstrip(".")) is not None)
+    return sorted(word for word in words if word and declared(f"{package}.{word}".lstrip(".")) is not None)
 
 
 def select(release: releases.Release) -> None:

@@ -52,7 +52,7 @@ def roll(input: TensorLike, shift: TensorLike, axis: TensorLike, name: str | Non
             return arrays.identity(x, scope)
 
 
-@export("random_crop")
+@export("random_crop", "image.random_crop")
 def random_crop(value: TensorLike, size: TensorLike, seed: int | None = None, name: str | None = None) -> Any:
     """A block of the given size, from a uniformly drawn place."""
     with op_scope(name, "random_crop", value, size) as scope:
@@ -70,9 +70,10 @@ def bincount(
     minlength: TensorLike = None,
     maxlength: TensorLike = None,
     dtype: Any = dtypes.int32,
+    name: str | None = None,
 ) -> Any:
     """How often each number from 0 up occurs, or the sum of its weights."""
-    with op_scope(None, "bincount", arr, weights):
+    with op_scope(name, "bincount", arr, weights):
         numbers = arrays.reshape(convert(arr, dtypes.int32, "arr"), [-1])
         length = reductions.reduce_max(join([-1], numbers)) + 1
         if minlength is not None:
