@@ -1,4 +1,4 @@
-"""Activations, normalization, dropout and embeddings."""
+"""Activations, moments, dropout and embeddings."""
 
 import numbers
 from collections.abc import Callable
@@ -145,38 +145,6 @@ def moments(
         if not either("keepdims", keepdims, "keep_dims", keep_dims):
             mean, variance = arrays.squeeze(mean, axes), arrays.squeeze(variance, axes)
         return math.cast(mean, x.dtype), math.cast(variance, x.dtype)
-
-
-@export("nn.batch_normalization")
-def batch_normalization(
-    x: TensorLike,
-    mean: TensorLike,
-    variance: TensorLike,
-    offset: TensorLike,
-    scale: TensorLike,
-    variance_epsilon: TensorLike,
-    name: str | None = None,
-) -> Any:
-    """(x - mean) / sqrt(variance + epsilon) * scale + offset. The last two may be None."""
-    with op_scope(name, "batchnorm", x, mean, variance, scale, offset):
-        factor = math.rsqrt(variance + variance_epsilon)
-        factor = factor if scale is None else factor * scale
-        return x * factor + (-mean * factor if offset is None else offset - mean * factor)
-
-
-@export("nn.batch_norm_with_global_normalization")
-def batch_norm_with_global_normalization(
-    t: TensorLike,
-    m: TensorLike,
-    v: TensorLike,
-    beta: TensorLike,
-    gamma: TensorLike,
-    variance_epsilon: TensorLike,
-    scale_after_normalization: bool,
-    name: str | None = None,
-) -> Any:
-    """The older form of `batch_normalization`."""
-    return batch_normalization(t, m, v, beta, gamma if scale_after_normalization else None, variance_epsilon, name)
 
 
 @export("nn.zero_fraction", "math.zero_fraction")
