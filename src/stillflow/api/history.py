@@ -2,8 +2,16 @@
 
 import functools
 from pathlib import Path
+from typing import NamedTuple
 
 from stillflow.core import releases
+
+
+class Span(NamedTuple):
+    """A run of releases, both ends included."""
+
+    first: releases.Release
+    last: releases.Release
 
 
 @functools.cache
@@ -12,15 +20,15 @@ def _lines() -> list[str]:
 
 
 @functools.cache
-def _package(package: str) -> dict[str, releases.Behaviour]:
+def _package(package: str) -> dict[str, Span]:
     head = f"tf.{package}".rstrip(".") + " "
-    spans: dict[str, releases.Behaviour] = {}
+    spans: dict[str, Span] = {}
     for _, first, last, *names in (line.split() for line in _lines() if line.startswith(head)):
-        spans |= dict.fromkeys(names, releases.Behaviour(releases.parse(first), releases.parse(last)))
+        spans |= dict.fromkeys(names, Span(releases.parse(first), releases.parse(last)))
     return spans
 
 
-def span(path: str) -> releases.Behaviour | None:
+def span(path: str) -> Span | None:
     """The first and last release, from 0.12 on, that have a path such as "nn.relu"."""
     package, _, name = path.rpartition(".")
     return _package(package).get(name)

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from stillflow.core import releases
-from stillflow.launch import script
+from stillflow.launch import choice, script
 
 
 class _Version(argparse.Action):
@@ -27,6 +27,19 @@ def _release(text: str) -> str:
     return text
 
 
+def _choose(target: str, as_module: bool) -> str | None:
+    try:
+        chosen = choice.choose(target, as_module)
+    except choice.Undecided as reason:
+        print(f"stillflow: {reason}. Name the release, as in --tf 1.15 or --tf 2.0", file=sys.stderr)
+        sys.exit(2)
+    if chosen is None:
+        return None
+    release = "{}.{}".format(*chosen.release)
+    print(f"stillflow: running as TensorFlow {release}, {chosen.reason}", file=sys.stderr)
+    return release
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="stillflow", description="Runs old TensorFlow programs without TensorFlow.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show stillflow's version and exit")
@@ -38,7 +51,9 @@ def main() -> None:
         description="Runs a program as `python` would, with stillflow as its `tensorflow`.",
         allow_abbrev=False,
     )
-    run.add_argument("--tf", metavar="X.Y", type=_release, help="the release to imitate, 0.5 to 1.15 (default: 1.15)")
+    run.add_argument(
+        "--tf", metavar="X.Y", type=_release, help="the release to imitate, 0.5 to 2.0 (default: read from the program)"
+    )
     run.add_argument("-m", dest="as_module", action="store_true", help="run a module in place of a script")
     run.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT ...", help="the program and its arguments")
     options = parser.parse_args()
@@ -48,4 +63,4 @@ def main() -> None:
     target, *arguments = sys.argv[-len(program) :]
     if not options.as_module and not os.path.exists(target):
         run.exit(2, f"stillflow: can't open file {os.path.abspath(target)!r}: no such file\n")
-    script.run(target, arguments, as_module=options.as_module, release=options.tf)
+    script.run(target, arguments, as_module=options.as_module, release=options.tf or _choose(target, options.as_module))

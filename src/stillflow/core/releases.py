@@ -11,6 +11,7 @@ _LAST_PATCH: dict[Release, int] = {
     **{(1, minor): patch for minor, patch in enumerate([1, 0, 1, 0, 1, 1, 0, 1, 0, 0, 1, 0, 3, 2, 0, 5])},
     (2, 0): 0,
 }
+ALL = tuple(_LAST_PATCH)
 
 _selected = DEFAULT
 
@@ -29,9 +30,10 @@ def select(release: Release) -> None:
     _selected = release
 
 
-def version() -> str:
-    """What `tf.__version__` says."""
-    return f"{_selected[0]}.{_selected[1]}.{_LAST_PATCH[_selected]}"
+def version(release: Release | None = None) -> str:
+    """What `tf.__version__` says in a release, or in the selected one."""
+    major, minor = release or _selected
+    return f"{major}.{minor}.{_LAST_PATCH[major, minor]}"
 
 
 class Behaviour(NamedTuple):

@@ -44,7 +44,9 @@ def batch_norm_with_global_normalization(
     name: str | None = None,
 ) -> Any:
     """The older form of `batch_normalization`."""
-    return nn.batch_norm_with_global_normalization(
+    from stillflow.api import normalization
+
+    return normalization.batch_norm_with_global_normalization(
         input, mean, variance, beta, gamma, variance_epsilon, scale_after_normalization, name
     )
 

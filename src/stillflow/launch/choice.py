@@ -1,0 +1,98 @@
+"""Choosing the release under which to run a program."""
+
+import glob
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from stillflow.core import releases
+from stillflow.launch import evidence, reading, requirements
+from stillflow.launch.evidence import BEFORE_2, EVERY, VERSION_2, Evidence
+
+
+class Choice(NamedTuple):
+    """A release, and the reason for it."""
+
+    release: releases.Release
+    reason: str
+
+
+class Undecided(Exception):
+    """The releases that fit a program would give it different results."""
+
+
+def choose(target: str, as_module: bool = False) -> Choice | None:
+    """The release for a script, folder, archive or module. None if it shows no sign of using TensorFlow."""
+    if as_module or os.path.isdir(target) or target.endswith((".zip", ".pyz")):
+        home = os.getcwd() if as_module else os.path.abspath(target)
+        name, folders = (target, [home, *sys.path]) if as_module else ("__main__", [home])
+        *_, spec = reading.find(name, folders)
+        if spec is not None and spec.submodule_search_locations:
+            *_, spec = reading.find(name := f"{name}.__main__", folders)
+        source, file = reading.source_of(spec), str(spec and spec.origin)
+    else:
+        # A pipe can be read only once.
+        file, name, folders = os.path.realpath(target), "", []
+        source = Path(file).read_bytes() if os.path.isfile(file) else None
+        home = os.path.dirname(file)
+    if source is None:
+        return None
+    project = _project_folders(Path(file).parent)
+    paths = [*filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)), *map(str, project)]
+    local = [os.path.abspath(path) for path in paths if not glob.glob("*.dist-info", root_dir=path)]
+    program = reading.Program([home, *local])
+    if package := name.rpartition(".")[0]:
+        program.reach(package, folders, guarded=False)
+    program.read(source, file, is_main=True)
+    stated = requirements.statements(source, reading.shown(file))
+    return _weigh(program, stated, requirements.pins(project)) if program.uses or stated else None
+
+
+def _project_folders(start: Path) -> list[Path]:
+    """From a folder up to the top of its repository. Outside one, up to the working directory if that is above."""
+    chain = [start, *start.parents]
+    top = next((folder for folder in chain if os.path.exists(folder / ".git")), Path.cwd())
+    return chain[: chain.index(top) + 1] if top in chain else [start]
+
+
+def _weigh(program: reading.Program, stated: list[Evidence], pins: Iterable[Evidence]) -> Choice:
+    asserted = list(evidence.assertions(program))
+    facts = [fact for fact in (*asserted, *evidence.demands(program)) if fact.releases != EVERY]
+    fitting = _common(facts) or _settle(program, facts, _common([*stated[:1], *asserted]) or EVERY)
+    if (mode := evidence.mode(program)) and mode.releases & fitting:
+        facts.append(mode)
+        fitting &= mode.releases
+    if asked := next((fact for fact in stated or pins if fact.releases & fitting), stated[0] if stated else None):
+        facts.insert(0, asked)
+        fitting = fitting & asked.releases or asked.releases
+    if fitting & VERSION_2 and fitting & BEFORE_2:
+        if call := evidence.disagreement(program):
+            raise Undecided(f"the program fits both 2.0 and an earlier release, and {call}")
+        if use := evidence.keras_alone(program):
+            facts.append(Evidence(fitting := VERSION_2, f"{use.place} uses tf.keras and nothing asks for a graph"))
+
+    release = max(fitting & BEFORE_2 or fitting)
+    rival = releases.DEFAULT if release in VERSION_2 else min(other for other in EVERY if other > release)
+    reasons = (f"since {fact}" for allowed, fact in facts if release in allowed and rival not in allowed)
+    doubts = (f", although {fact}" for allowed, fact in facts if release not in allowed)
+    return Choice(release, next(reasons, "the default") + next(doubts, ""))
+
+
+def _common(facts: list[Evidence]) -> frozenset[releases.Release]:
+    return EVERY.intersection(*(fact.releases for fact in facts))
+
+
+def _settle(
+    program: reading.Program, facts: list[Evidence], asked: frozenset[releases.Release]
+) -> frozenset[releases.Release]:
+    """The releases for a program that none suits throughout, as when part of it is dead code."""
+    new = [fact for fact in facts if fact.releases <= VERSION_2]
+    old = [fact for fact in facts if fact.releases <= BEFORE_2]
+    if asked <= VERSION_2 or asked <= BEFORE_2:
+        return asked
+    if new and old and (call := evidence.disagreement(program)):
+        raise Undecided(f"{old[0].fact} and {new[0].fact}, which no release has together, and {call}")
+    # 1.15 keeps the forms of the releases before it.
+    return VERSION_2 if len(new) > len(old) else frozenset([releases.DEFAULT])
