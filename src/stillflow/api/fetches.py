@@ -13,6 +13,7 @@ from stillflow.core.arrays import string_array
 from stillflow.core.graph import Graph
 from stillflow.core.indexed_slices import IndexedSlices, IndexedSlicesValue
 from stillflow.core.operand import Symbolic
+from stillflow.core.sparse_tensor import SparseTensor, SparseTensorValue
 from stillflow.core.spec import Array
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.runtime.dispatch import Dispatcher
@@ -90,6 +91,8 @@ class _Fetches:
         if isinstance(item, IndexedSlices):
             shape = "None" if item.dense_shape is None else self._express(item.dense_shape)
             return f"{bind(IndexedSlicesValue)}(*{self._express([item.values, item.indices])}, {shape})"
+        if isinstance(item, SparseTensor):
+            return f"{bind(SparseTensorValue._make)}({self._express(item._components())})"
         if isinstance(item, Mapping):
             pairs = ", ".join(f"{bind(key)}: {self._express(part)}" for key, part in item.items())
             factory = f"{bind(item.default_factory)}, " if isinstance(item, defaultdict) else ""
@@ -113,11 +116,17 @@ class Call:
     """One combination of fetches and feeds, as a single function of the fed values."""
 
     def __init__(self, graph: Graph, engine: Engine, fetches: Any, feed_keys: Sequence[Any]) -> None:
-        source = Source(asarray=np.asarray, convert=_feed_array)
-        feeds = [_element(graph, key, "feed", allow_operation=False) for key in feed_keys]
+        source = Source(asarray=np.asarray, convert=_feed_array, sparse_parts=_sparse_parts)
+        source.lines.append(f"[{', '.join(f'value{i}' for i in range(len(feed_keys)))}] = values")
+        feeds: list[Tensor] = []
+        for i, key in enumerate(feed_keys):
+            parts, value = ([key], f"value{i}")
+            if isinstance(key, SparseTensor):
+                parts, value = key._components(), f"sparse_parts({value})"
+            source.lines.append(f"{', '.join(f'given{len(feeds) + n}' for n in range(len(parts)))} = {value}")
+            feeds += [_element(graph, part, "feed", allow_operation=False) for part in parts]
         flat = _Fetches(graph, fetches, feeds, source)
         self.dispatcher = Dispatcher(Plan.make(feeds, flat.tensors, flat.targets), engine)
-        source.lines.append(f"[{', '.join(f'given{i}' for i in range(len(feeds)))}] = values")
         for i, tensor in enumerate(feeds):
             careful = f"feed{i} = convert({source.bind(tensor)}, given{i})"
             quick = f"feed{i} = asarray(given{i}, {source.bind(tensor.spec.dtype.numpy)})"
@@ -126,6 +135,13 @@ class Call:
         self.dispatcher.write_run(source, [f"feed{i}" for i in range(len(feeds))])
         source.lines.append(f"return {flat.expression}")
         self.run = source.function(["values"])
+
+
+def _sparse_parts(value: Any) -> Any:
+    if isinstance(value, list | tuple) and len(value) == 3:
+        return value
+    kind = ValueError if isinstance(value, list | tuple | np.ndarray) else TypeError
+    raise kind(f"feed a sparse tensor with (indices, values, dense_shape), not with {reprlib.repr(value)}")
 
 
 def _feed_array(tensor: Tensor, value: Any) -> Array:
