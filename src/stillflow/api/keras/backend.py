@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from stillflow.api import constants
+from stillflow.api import constants, math
 from stillflow.api.framework import init_scope
 from stillflow.api.namespace import export, named
 from stillflow.api.session import Session
 from stillflow.api.variables import Variable, is_variable_initialized
 from stillflow.core import dtypes
+from stillflow.core.apply import convert
+from stillflow.core.operand import Symbolic
 from stillflow.core.defaults import get_default_session, stacks
 from stillflow.core.graph import Graph, get_default_graph, reset_default_graph
 
@@ -107,6 +109,32 @@ def learning_phase_scope(value: Any) -> Iterator[None]:
         yield
     finally:
         chosen_phase = before
+
+
+def resolve_phase(training: Any) -> Any:
+    """A call's `training` as a bool, or as a bool tensor if it is not known until the graph runs."""
+    training = learning_phase() if training is None else training
+    if not isinstance(training, Symbolic):
+        return bool(training)
+    tensor = convert(training)
+    return math.cast(tensor, dtypes.bool_) if tensor.spec.value is None else bool(tensor.spec.value)
+
+
+@export("keras.backend.in_train_phase")
+def in_train_phase(x: Any, alt: Any, training: Any = None) -> Any:
+    """`x` in training and `alt` otherwise. Each may be a function that gives the value."""
+    train, test = (value if callable(value) else lambda value=value: value for value in (x, alt))
+    training = resolve_phase(training)
+    if isinstance(training, bool):
+        return train() if training else test()
+    from stillflow.api.control_flow import cond
+
+    return cond(training, train, test)
+
+
+def draw_seed() -> int:
+    """Keras seeds its noise from NumPy's global generator."""
+    return int(np.random.randint(10**7))
 
 
 def track(variable: Variable) -> None:

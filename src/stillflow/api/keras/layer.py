@@ -300,6 +300,13 @@ def _spec_of(x: Any) -> Any:
     return x.spec if isinstance(x, Tensor) else Spec(x.dtype.base_dtype, as_dims(x.shape))
 
 
+def sizes_of(x: Any) -> list[Any]:
+    """Each size as a number where it is known, and as a tensor elsewhere."""
+    sizes = x.shape.as_list()
+    dynamic: Any = arrays.shape(x) if None in sizes else None
+    return [dynamic[axis] if size is None else size for axis, size in enumerate(sizes)]
+
+
 def map_shapes(function: Callable[[TensorShape], Any], shapes: Any) -> Any:
     """Like `map_structure`, where a list or tuple of sizes is a leaf."""
     if isinstance(shapes, dict):

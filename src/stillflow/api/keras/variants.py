@@ -38,3 +38,10 @@ def variant(bases: tuple[Any, ...], paths: Sequence[str], without: Collection[st
     made = named(type(model.__name__, bases, {"__init__": __init__}), model.__doc__, *paths)
     made.__name__ = model.__name__
     return made
+
+
+def with_rank(model: Any, rank: int, *names: str, without: Collection[str] = (), **defaults: Any) -> Any:
+    """Publishes the Keras layer for this many spatial axes. Its names have a `{}` for the number."""
+    names = tuple(name.format(rank) for name in names)
+    ranked = type(names[0], (model,), {"rank": rank, "__doc__": model.__doc__})
+    return variant((ranked,), [f"keras.layers.{name}" for name in names], without, **defaults)

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from stillflow.api import arrays, nest
 from stillflow.api.keras.input_spec import InputSpec
-from stillflow.api.keras.layer import Layer, deserialize
+from stillflow.api.keras.layer import Layer, deserialize, sizes_of
 from stillflow.api.namespace import export
 from stillflow.core.shapes import TensorShape
 
@@ -28,13 +28,6 @@ class Wrapper(Layer):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         return cls(**config | {"layer": deserialize(config["layer"], custom_objects)})
-
-
-def sizes_of(x: Any) -> list[Any]:
-    """Each size as a number where it is known, and as a tensor elsewhere."""
-    sizes = x.shape.as_list()
-    dynamic: Any = arrays.shape(x) if None in sizes else None
-    return [dynamic[axis] if size is None else size for axis, size in enumerate(sizes)]
 
 
 @export("keras.layers.TimeDistributed")

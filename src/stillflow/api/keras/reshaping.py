@@ -1,0 +1,156 @@
+"""Layers that move, repeat, pad or crop their input."""
+
+import math
+from typing import Any
+
+from stillflow.api import arrays
+from stillflow.api.arguments import counting
+from stillflow.api.keras import spatial
+from stillflow.api.keras.input_spec import InputSpec
+from stillflow.api.keras.layer import BuiltIn, sizes_of
+from stillflow.api.keras.spatial import Spatial, choice, numbers
+from stillflow.api.keras.variants import with_rank
+from stillflow.api.namespace import export
+from stillflow.core import releases
+from stillflow.core.shapes import as_dims
+
+
+def _reshape_examples(x: Any, shape: Any) -> Any:
+    batch = (as_dims(x.shape) or [None])[0]
+    return arrays.reshape(x, [arrays.shape(x)[0] if batch is None else batch, *shape])
+
+
+@export("keras.layers.Flatten")
+class Flatten(BuiltIn):
+    """Makes each example a vector. Channels that come first are moved to the end beforehand."""
+
+    def __init__(self, data_format: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.data_format = spatial.data_format(data_format)
+        self.input_spec = InputSpec(min_ndim=1)
+
+    def call(self, inputs: Any) -> Any:
+        batch, *sizes = inputs.shape.as_list()
+        if self.data_format == "channels_first" and sizes:
+            inputs = arrays.transpose(inputs, [0, *range(2, len(sizes) + 1), 1])
+        width = -1 if None in sizes else math.prod(sizes)
+        with counting(8 if batch is None and (width < 0 or not releases.VERSION_2) else 2):
+            return arrays.reshape(inputs, [-1, width]) if width > 0 else _reshape_examples(inputs, [width])
+
+
+@export("keras.layers.Reshape")
+class Reshape(BuiltIn):
+    """Gives each example another shape, in which one size may be -1."""
+
+    def __init__(self, target_shape: Any, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.target_shape = tuple(target_shape)
+
+    def call(self, inputs: Any) -> Any:
+        shape, total = list(self.target_shape), inputs.shape[1:].num_elements()
+        if total is not None and not any(hasattr(size, "graph") for size in shape):
+            rest = math.prod(int(size) for size in shape if size != -1)
+            shape = [total // max(rest, 1) if size == -1 else int(size) for size in shape]
+            if math.prod(shape) != total:
+                raise ValueError(f"layer {self.name} cannot make the shape {self.target_shape} of {total} elements")
+        with counting(7 + len(shape)):
+            return _reshape_examples(inputs, shape)
+
+
+@export("keras.layers.Permute")
+class Permute(BuiltIn):
+    """Reorders the axes after the batch, which count from 1."""
+
+    def __init__(self, dims: Any, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if sorted(dims) != list(range(1, len(dims) + 1)):
+            raise ValueError(f"{dims} is not an order of the axes from 1 to {len(dims)}")
+        self.dims, self.input_spec = tuple(dims), InputSpec(ndim=len(dims) + 1)
+
+    def call(self, inputs: Any) -> Any:
+        return arrays.transpose(inputs, (0, *self.dims))
+
+
+@export("keras.layers.RepeatVector")
+class RepeatVector(BuiltIn):
+    """Makes each vector a sequence of `n` copies."""
+
+    def __init__(self, n: Any, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.n, self.input_spec = n, InputSpec(ndim=2)
+
+    def call(self, inputs: Any) -> Any:
+        return arrays.tile(arrays.expand_dims(inputs, 1), [1, self.n, 1])
+
+
+def _margins(value: Any, rank: int, name: str) -> Any:
+    """A pair of widths for each axis. For one axis it is just the pair."""
+    if rank == 1:
+        return numbers(value, 2, name)
+    if hasattr(value, "__len__") and len(value) != rank:
+        raise ValueError(f"{name} must be an integer, or {rank} integers or pairs, not {value!r}")
+    return tuple(numbers(item, 2, name) for item in (value if hasattr(value, "__len__") else [value] * rank))
+
+
+class ZeroPadding(Spatial):
+    """Adds zeros at both ends of each spatial axis."""
+
+    def __init__(self, padding: Any = 1, data_format: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        padding = _margins(padding, self.rank, "padding")
+        self._keep(locals())
+
+    def call(self, inputs: Any) -> Any:
+        return arrays.pad(inputs, self._arrange((0, 0), [self.padding] if self.rank == 1 else self.padding, (0, 0)))
+
+
+class Cropping(Spatial):
+    """Cuts off both ends of each spatial axis."""
+
+    def __init__(self, cropping: Any = 1, data_format: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        cropping = _margins(cropping, self.rank, "cropping")
+        self._keep(locals())
+
+    def call(self, inputs: Any) -> Any:
+        kept = [slice(start, -end or None) for start, end in ([self.cropping] if self.rank == 1 else self.cropping)]
+        return inputs[tuple(self._arrange(slice(None), kept, slice(None)))]
+
+
+class UpSampling(Spatial):
+    """Makes each spatial axis some times longer, by repeating or by interpolating."""
+
+    def __init__(
+        self, size: Any = 2, data_format: str | None = None, interpolation: str = "nearest", **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        size = int(size) if self.rank == 1 else numbers(size, self.rank, "size")
+        interpolation = choice(interpolation, "interpolation", "nearest", "bilinear")
+        self._keep(locals())
+
+    def call(self, inputs: Any) -> Any:
+        for axis, factor in zip(self._axes, numbers(self.size, self.rank, "size"), strict=True):
+            sizes = sizes_of(inputs)
+            sizes[axis] *= factor
+            copies = [inputs] * factor if self.interpolation == "nearest" else _between(inputs, axis, factor)
+            inputs = arrays.reshape(arrays.stack(copies, axis + 1), sizes)
+        return inputs
+
+
+def _between(x: Any, axis: int, factor: int) -> list[Any]:
+    """The input at `factor` offsets of less than a cell. 2.0 centres them on the cell, and 1.x starts there."""
+
+    def part(start: int | None, stop: int | None) -> Any:
+        return x[(*[slice(None)] * axis, slice(start, stop))]
+
+    offsets = [(step + 0.5) / factor - 0.5 if releases.VERSION_2 else step / factor for step in range(factor)]
+    rise = arrays.concat([part(1, None), part(-1, None)], axis) - x
+    fall = x - arrays.concat([part(None, 1), part(None, -1)], axis) if releases.VERSION_2 else None
+    return [x + (fall if offset < 0 else rise) * offset for offset in offsets]
+
+
+for _rank in 1, 2, 3:
+    _only_images = ["data_format"] * (_rank == 1)
+    with_rank(ZeroPadding, _rank, "ZeroPadding{}D", without=_only_images)
+    with_rank(Cropping, _rank, "Cropping{}D", without=_only_images, cropping=0 if _rank == 2 else 1)
+    with_rank(UpSampling, _rank, "UpSampling{}D", without=_only_images + ["interpolation"] * (_rank != 2))
