@@ -25,7 +25,6 @@ def _single_op(name: str, op_type: str, doc: str) -> Callable[..., Any]:
 tanh = _single_op("tanh", "Tanh", "The hyperbolic tangent.")
 sigmoid = _single_op("sigmoid", "Sigmoid", "1 / (1 + e ** -x).")
 _single_op("exponential", "Exp", "e ** x.")
-_single_op("selu", "Selu", "A scaled `elu`, which keeps the mean near 0 and the variance near 1.")
 _single_op("softplus", "Softplus", "log(1 + e ** x).")
 _single_op("softsign", "Softsign", "x / (1 + |x|).")
 
@@ -47,6 +46,12 @@ def elu(x: Any, alpha: float = 1.0) -> Any:
     """x where it is positive, and alpha * (e ** x - 1) elsewhere."""
     y = apply("Elu", x)
     return y if alpha == 1 else indexing.where(convert(x) > 0, y, alpha * y)
+
+
+@_declare
+def selu(x: Any) -> Any:
+    """A scaled `elu`, which keeps the mean near 0 and the variance near 1."""
+    return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
 @_declare

@@ -10,14 +10,15 @@ import numpy as np
 
 from stillflow.api import constants, math
 from stillflow.api.framework import init_scope
+from stillflow.api.keras.variants import with_parameter
 from stillflow.api.namespace import export, named
 from stillflow.api.session import Session
 from stillflow.api.variables import Variable, is_variable_initialized
 from stillflow.core import dtypes
 from stillflow.core.apply import convert
-from stillflow.core.operand import Symbolic
 from stillflow.core.defaults import get_default_session, stacks
 from stillflow.core.graph import Graph, get_default_graph, reset_default_graph
+from stillflow.core.operand import Symbolic
 
 
 def _setting(name: str, value: Any, doc: str, allowed: tuple[str, ...] = ()) -> Callable[[], Any]:
@@ -27,7 +28,11 @@ def _setting(name: str, value: Any, doc: str, allowed: tuple[str, ...] = ()) -> 
             raise ValueError(f"{name} must be one of {allowed}, not {new!r}")
         value = new
 
-    named(write, f"Sets {doc}.", f"keras.backend.set_{name}")
+    named(
+        with_parameter("data_format" if "format" in name else "value", write),
+        f"Sets {doc}.",
+        f"keras.backend.set_{name}",
+    )
     return named(lambda: value, f"Gives {doc}.", f"keras.backend.{name}")
 
 
@@ -43,7 +48,7 @@ class _GraphState:
 
     def __init__(self) -> None:
         self.name_counts: collections.Counter[str] = collections.Counter()
-        self.phase_placeholder: Any = None
+        self.phase: Any = None
         self.session: Any = None
         self.variables: list[Variable] = []
         self.initialized: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -71,44 +76,58 @@ def reset_uids() -> None:
     _state().name_counts.clear()
 
 
-chosen_phase: Any = None
-"""The learning phase, if the program has set one."""
+eager_phase: Any = None
+"""The learning phase of eager calls and of `tf.function`, if the program has set one."""
+
+
+def runs_at_once() -> bool:
+    """Whether stateful ops run in program order, without being fetched."""
+    graph = get_default_graph()
+    return bool(graph.is_eager or graph.is_function)
 
 
 @export("keras.backend.learning_phase")
 def learning_phase() -> Any:
     """Whether layers train when a call does not say. Unless it is set, a graph has a placeholder for it."""
-    graph = get_default_graph()
-    if chosen_phase is not None or graph.is_eager or graph.is_function:
-        return chosen_phase or 0
-    with init_scope():
+    if runs_at_once():
+        return eager_phase or 0
+    with init_scope(), get_default_graph().name_scope(None):
         state = _state()
-        if state.phase_placeholder is None:
-            with get_default_graph().name_scope(None):
-                state.phase_placeholder = constants.placeholder_with_default(False, (), "keras_learning_phase")
-    return state.phase_placeholder
+        if state.phase is None:
+            state.phase = constants.placeholder_with_default(False, (), "keras_learning_phase")
+    return state.phase
+
+
+def _swap_phase(value: Any) -> Any:
+    global eager_phase
+    if runs_at_once():
+        before, eager_phase = eager_phase, value
+    else:
+        before, _state().phase = _state().phase, value
+    return before
+
+
+def _checked_phase(value: Any) -> Any:
+    if value not in (0, 1):
+        raise ValueError(f"the learning phase must be 0 or 1, not {value!r}")
+    return value
 
 
 @export("keras.backend.set_learning_phase")
 def set_learning_phase(value: Any) -> None:
     """Fixes the learning phase: 1 to train, and 0 to test."""
-    global chosen_phase
-    if value not in (0, 1):
-        raise ValueError(f"the learning phase must be 0 or 1, not {value!r}")
-    chosen_phase = value
+    _swap_phase(_checked_phase(value))
 
 
 @export("keras.backend.learning_phase_scope")
 @contextlib.contextmanager
 def learning_phase_scope(value: Any) -> Iterator[None]:
     """Fixes the learning phase for the length of a block."""
-    global chosen_phase
-    before = chosen_phase
-    set_learning_phase(value)
+    before = _swap_phase(_checked_phase(value))
     try:
         yield
     finally:
-        chosen_phase = before
+        _swap_phase(before)
 
 
 def resolve_phase(training: Any) -> Any:
@@ -166,8 +185,7 @@ def get_session(op_input_list: Any = ()) -> Any:
 @export("keras.backend.clear_session")
 def clear_session() -> None:
     """Starts again with an empty graph, new automatic names and no learning phase."""
-    global chosen_phase
-    chosen_phase = None
+    _swap_phase(None)
     if not stacks.graphs:
         reset_default_graph()
     reset_uids()

@@ -9,6 +9,7 @@ from stillflow.api.keras.layer import sizes_of
 from stillflow.api.keras.spatial import Spatial, choice
 from stillflow.api.keras.variants import with_rank
 from stillflow.api.namespace import export
+from stillflow.core.apply import convert
 from stillflow.core.graph import get_default_graph
 
 
@@ -116,19 +117,18 @@ class ConvTranspose(_Convolution):
         return (size - 1) * stride + (width if self.padding == "valid" else width % 2) + self.output_padding[axis]
 
     def _convolve(self, x: Any) -> Any:
+        kernel = convert(self.kernel)
         with counting(12 + self.rank * (8 if self.padding == "valid" else 6) - 4 * (self.rank == 3)):
             sizes = sizes_of(x)
             lengths = [self._length(sizes[axis], index) for index, axis in enumerate(self._axes)]
             shape, name = self._arrange(sizes[0], lengths, int(self.filters)), f"conv{self.rank}d_transpose"
             return convolutions.conv_transpose(
-                x, self.kernel, shape, self.strides, self._padding, self._format.name, self.dilation_rate, name
+                x, kernel, shape, self.strides, self._padding, self._format.name, self.dilation_rate, name
             )
 
 
 class SeparableConv(_Convolution):
     """Convolves each channel by itself, and then mixes the channels."""
-
-    _follows_setting = True
 
     def __init__(
         self,
@@ -214,5 +214,5 @@ Conv1D, Conv2D, Conv3D = (with_rank(Conv, rank, "Conv{}D", "Convolution{}D") for
 Conv2DTranspose = with_rank(ConvTranspose, 2, "Conv{}DTranspose", "Convolution{}DTranspose")
 Conv3DTranspose = with_rank(ConvTranspose, 3, "Conv{}DTranspose", "Convolution{}DTranspose", without=["dilation_rate"])
 SeparableConv1D, SeparableConv2D = (
-    with_rank(SeparableConv, rank, "SeparableConv{}D", "SeparableConvolution{}D") for rank in (1, 2)
+    with_rank(SeparableConv, rank, "SeparableConv{}D", "SeparableConvolution{}D", data_format=None) for rank in (1, 2)
 )

@@ -2,14 +2,17 @@
 
 from typing import Any
 
-from stillflow.api import linalg, math, nn
+from stillflow.api import arrays, linalg, math, nn
+from stillflow.api.arguments import counting
 from stillflow.api.keras import backend
 from stillflow.api.keras.input_spec import InputSpec
-from stillflow.api.keras.layer import BuiltIn
+from stillflow.api.keras.layer import BuiltIn, sizes_of
 from stillflow.api.namespace import export
 from stillflow.core import dtypes
-from stillflow.core.apply import apply
+from stillflow.core.apply import apply, convert
+from stillflow.core.graph import op_scope
 from stillflow.core.shapes import TensorShape
+from stillflow.core.tensor import Tensor
 
 
 @export("keras.layers.Dense")
@@ -48,11 +51,16 @@ class Dense(BuiltIn):
         self.built = True
 
     def call(self, inputs: Any) -> Any:
-        if len(inputs.shape) > 2:
-            outputs = linalg.tensordot(inputs, self.kernel, [[len(inputs.shape) - 1], [0]])
+        x = inputs if isinstance(inputs, Tensor) else convert(inputs)
+        if x.spec.dtype.name != self._dtype:
+            x = math.cast(x, self._dtype)
+        if x.spec.rank != 2:
+            kernel = convert(self.kernel)
+            with op_scope(None, "Tensordot", x) as scope, counting(11 if x.shape.is_fully_defined() else 25):
+                rows = linalg.matmul(arrays.reshape(x, [-1, kernel.spec.shape[0]]), kernel)
+                outputs = arrays.reshape(rows, [*sizes_of(x)[:-1], self.units], scope)
         else:
-            inputs = inputs if inputs.dtype.name == self._dtype else math.cast(inputs, self._dtype)
-            outputs = apply("MatMul", inputs, self.kernel, transpose_a=False, transpose_b=False)
+            outputs = apply("MatMul", x, self.kernel, transpose_a=False, transpose_b=False)
         if self.use_bias:
             outputs = apply("BiasAdd", outputs, self.bias, data_format="NHWC")
         return outputs if self.activation is None else self.activation(outputs)
@@ -84,7 +92,8 @@ class Embedding(BuiltIn):
 
     def call(self, inputs: Any) -> Any:
         ids = inputs if inputs.dtype in dtypes.INDEX else math.cast(inputs, dtypes.int32)
-        return nn.embedding_lookup(self.embeddings, ids)
+        with counting(3):
+            return nn.embedding_lookup(self.embeddings, ids)
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
         return math.not_equal(inputs, 0) if self.mask_zero else None

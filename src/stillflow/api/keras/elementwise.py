@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from stillflow.api import arrays, math, nn, reductions
+from stillflow.api import arrays, math, nn
 from stillflow.api.arguments import as_list
 from stillflow.api.keras import activations, regularizers
 from stillflow.api.keras.layer import BuiltIn, map_shapes

@@ -141,7 +141,9 @@ class Layer(Owner):
             self._clear_losses()
         if (training := kwargs.get("training")) is None:
             if outer is None or (training := outer[1]) is None:
-                training = None if backend.chosen_phase is None else bool(backend.chosen_phase)
+                training = (
+                    None if backend.eager_phase is None or not backend.runs_at_once() else bool(backend.eager_phase)
+                )
             if training is not None and training_at is not None and training_at >= len(args):
                 kwargs["training"] = training
 
@@ -239,6 +241,7 @@ class Layer(Owner):
         vars(twin).update(_trainable_weights=[], _non_trainable_weights=[])
         vars(twin)["add_weight"] = lambda name, shape, **_: constants.placeholder(dtype, shape)
         with Graph().as_default():
+            backend.set_learning_phase(0)
             inputs = map_shapes(lambda shape: constants.placeholder(dtype, shape), input_shape)
             twin.build(_shapes(inputs))
             return _shapes(twin.call(inputs))

@@ -21,7 +21,9 @@ class _Merge(BuiltIn):
         super().__init__(**kwargs)
 
     def build(self, input_shape: Any) -> None:
-        listed = isinstance(input_shape, list | tuple) and all(isinstance(s, TensorShape | tuple | list) for s in input_shape)
+        listed = isinstance(input_shape, list | tuple) and all(
+            isinstance(s, TensorShape | tuple | list) for s in input_shape
+        )
         if not listed or len(input_shape) < 2 or (self._exactly_two and len(input_shape) > 2):
             count = "two" if self._exactly_two else "several"
             raise ValueError(f"layer {self.name} needs a list of {count} tensors, but got the shape {input_shape}")

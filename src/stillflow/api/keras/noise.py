@@ -43,7 +43,7 @@ class SpatialDropout(Dropout):
     """Dropout of whole channels."""
 
     def __init__(self, rate: Any, data_format: str | None = None, seed: int | None = None, **kwargs: Any) -> None:
-        self.data_format = spatial.data_format("channels_last" if self.rank == 1 else data_format)
+        self.data_format = spatial.data_format(data_format)
         ones = (1,) * self.rank
         shape = (None, None, *ones) if self.data_format == "channels_first" else (None, *ones, None)
         super().__init__(rate, **kwargs | {"noise_shape": shape, "seed": seed})
@@ -65,7 +65,9 @@ class AlphaDropout(_Noise):
     def _disturb(self, x: Any) -> Any:
         if not 0 < self.rate < 1:
             return x
-        noise = random.random_uniform(self.noise_shape or arrays.shape(x), seed=backend.draw_seed() if self.seed is None else self.seed)
+        noise = random.random_uniform(
+            self.noise_shape or arrays.shape(x), seed=backend.draw_seed() if self.seed is None else self.seed
+        )
         kept = math.cast(noise >= self.rate, x.dtype)
         scale = ((1 - self.rate) * (1 + self.rate * _SELU_FLOOR**2)) ** -0.5
         return scale * (x * kept + _SELU_FLOOR * (1 - kept)) + -scale * _SELU_FLOOR * self.rate

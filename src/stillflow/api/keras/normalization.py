@@ -19,7 +19,12 @@ from stillflow.core.shapes import as_dims
 BATCH_NORM_IS_FUSED = releases.Behaviour(first=(1, 4))
 
 _LEAST_FUSED_EPSILON = 1.001e-5
-_BATCH_NORM_OPS = {(False, False): (8, 24, 56), (False, True): (12, 30, 56), (True, False): (1, 14, 36), (True, True): (5, 22, 36)}
+_BATCH_NORM_OPS = {
+    (False, False): (8, 24, 56),
+    (False, True): (12, 30, 66),
+    (True, False): (2, 14, 36),
+    (True, True): (6, 20, 46),
+}
 """By whether it is fused and has resource variables: TensorFlow's ops to test, to train, and to leave that open."""
 
 
@@ -41,7 +46,6 @@ class _Normalization(BuiltIn):
         self._lines_up = len(shape) == rank or self.axis == list(range(rank - len(shape), rank))
         self.gamma = self._weight("gamma", shape, dtype=self._wide_dtype) if self.scale else None
         self.beta = self._weight("beta", shape, dtype=self._wide_dtype) if self.center else None
-        self.built = True
         return shape
 
     @property
@@ -101,6 +105,7 @@ class BatchNormalization(_Normalization):
         options = {"synchronization": VariableSynchronization.ON_READ, "aggregation": VariableAggregation.MEAN}
         self.moving_mean = self._weight("moving_mean", shape, dtype=self._wide_dtype, **options)
         self.moving_variance = self._weight("moving_variance", shape, dtype=self._wide_dtype, **options)
+        self.built = True
 
     def call(self, inputs: Any, training: Any = None) -> Any:
         if self._frozen_means_testing and not self.trainable:
@@ -174,6 +179,7 @@ class LayerNormalization(_Normalization):
 
     def build(self, input_shape: Any) -> None:
         self._build_scales(input_shape, keep_rank=False)
+        self.built = True
 
     def call(self, inputs: Any) -> Any:
         mean, variance = nn.moments(inputs, self.axis, keepdims=True)

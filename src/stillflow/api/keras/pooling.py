@@ -26,7 +26,9 @@ class _Pooling(Spatial):
     def call(self, inputs: Any) -> Any:
         name, padding = f"{self._kind.title()}Pool{'3D' * (self.rank == 3)}", self.padding.upper()
         with counting(4 if self.rank == 1 else 1):
-            return pooling.pool(inputs, self.pool_size, self._kind, padding, None, self.strides, name, self._format.name)
+            return pooling.pool(
+                inputs, self.pool_size, self._kind, padding, None, self.strides, name, self._format.name
+            )
 
 
 class MaxPooling(_Pooling):

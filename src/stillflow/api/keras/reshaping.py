@@ -14,6 +14,8 @@ from stillflow.api.namespace import export
 from stillflow.core import releases
 from stillflow.core.shapes import as_dims
 
+UPSAMPLING_IS_CENTRED = releases.Behaviour(first=(1, 15))
+
 
 def _reshape_examples(x: Any, shape: Any) -> Any:
     batch = (as_dims(x.shape) or [None])[0]
@@ -129,23 +131,24 @@ class UpSampling(Spatial):
         self._keep(locals())
 
     def call(self, inputs: Any) -> Any:
-        for axis, factor in zip(self._axes, numbers(self.size, self.rank, "size"), strict=True):
-            sizes = sizes_of(inputs)
-            sizes[axis] *= factor
-            copies = [inputs] * factor if self.interpolation == "nearest" else _between(inputs, axis, factor)
-            inputs = arrays.reshape(arrays.stack(copies, axis + 1), sizes)
+        with counting(8):
+            for axis, factor in zip(self._axes, numbers(self.size, self.rank, "size"), strict=True):
+                sizes = sizes_of(inputs)
+                sizes[axis] *= factor
+                copies = [inputs] * factor if self.interpolation == "nearest" else _between(inputs, axis, factor)
+                inputs = arrays.reshape(arrays.stack(copies, axis + 1), sizes)
         return inputs
 
 
 def _between(x: Any, axis: int, factor: int) -> list[Any]:
-    """The input at `factor` offsets of less than a cell. 2.0 centres them on the cell, and 1.x starts there."""
+    """The input at `factor` offsets of less than a cell. They are centred on the cell, or once started there."""
 
     def part(start: int | None, stop: int | None) -> Any:
         return x[(*[slice(None)] * axis, slice(start, stop))]
 
-    offsets = [(step + 0.5) / factor - 0.5 if releases.VERSION_2 else step / factor for step in range(factor)]
+    offsets = [(step + 0.5) / factor - 0.5 if UPSAMPLING_IS_CENTRED else step / factor for step in range(factor)]
     rise = arrays.concat([part(1, None), part(-1, None)], axis) - x
-    fall = x - arrays.concat([part(None, 1), part(None, -1)], axis) if releases.VERSION_2 else None
+    fall = x - arrays.concat([part(None, 1), part(None, -1)], axis)
     return [x + (fall if offset < 0 else rise) * offset for offset in offsets]
 
 

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from stillflow.api.keras.variants import with_parameter
 from stillflow.api.namespace import export, named
 
 _custom: dict[str, Any] = {}
@@ -64,15 +65,12 @@ def family(kind: str, find: Callable[[str], Any], package: str) -> tuple[Callabl
             raise ValueError(f"expected a {kind}, its name or its configuration, but got {identifier!r}")
         return read({"class_name": identifier, "config": {}} if isinstance(identifier, str) else identifier)
 
-    def write(instance: Any) -> Any:
-        return serialize(instance)
-
     def read(config: Any, custom_objects: Any = None) -> Any:
         return deserialize(config, find, kind, custom_objects)
 
     functions: dict[str, tuple[Callable[..., Any], str]] = {
         "get": (get, f"The {kind} that a name or a configuration stands for."),
-        "serialize": (write, f"The {kind}'s class name and configuration."),
+        "serialize": (with_parameter(kind, serialize), f"The {kind}'s class name and configuration."),
         "deserialize": (read, f"The {kind} that a configuration describes."),
     }
     return tuple(named(f, doc, f"{package}.{name}") for name, (f, doc) in functions.items())

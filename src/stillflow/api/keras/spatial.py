@@ -34,13 +34,10 @@ class Spatial(BuiltIn):
     """A layer whose input has a batch axis, `rank` spatial axes, and channels before or after those."""
 
     rank: int
-    _follows_setting = False
-    """Whether sequences, too, have their channels where `image_data_format` says."""
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         super()._keep(arguments)
-        usual = None if self.rank > 1 or self._follows_setting else "channels_last"
-        self.data_format = data_format(arguments["data_format"] or usual)
+        self.data_format = data_format(arguments["data_format"])
         self._format = Format(self.rank, self.data_format == "channels_first")
         self.input_spec = InputSpec(ndim=self.rank + 2)
         for name in "kernel_size", "pool_size", "strides", "dilation_rate", "output_padding":

@@ -1,4 +1,4 @@
-"""Classes that differ from others in their constructors' arguments and defaults."""
+"""Classes and functions that differ from others only in their parameters and defaults."""
 
 import inspect
 from collections.abc import Callable, Collection, Sequence
@@ -26,13 +26,27 @@ def keywords(form: inspect.Signature, args: Sequence[Any], kwargs: dict[str, Any
     return arguments | extra
 
 
+def with_parameter(name: str, function: Callable[[Any], Any]) -> Callable[..., Any]:
+    """A function of one argument, which callers may give by this name."""
+    form = inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD)])
+
+    def renamed(*args: Any, **kwargs: Any) -> Any:
+        return function(*form.bind(*args, **kwargs).args)
+
+    renamed.__signature__ = form  # type: ignore[attr-defined]
+    return renamed
+
+
 def variant(bases: tuple[Any, ...], paths: Sequence[str], without: Collection[str] = (), **defaults: Any) -> Any:
-    """Publishes a subclass that has the first base's name, and its constructor changed as by `signature`."""
-    model = bases[0]
+    """Publishes a subclass that has the first base's name, and its constructor changed as by `signature`.
+
+    A default for a parameter that is left out becomes its fixed value.
+    """
+    model, fixed = bases[0], {name: defaults.pop(name) for name in without if name in defaults}
     form = signature(model.__init__, without, **defaults)
 
     def __init__(*args: Any, **kwargs: Any) -> None:
-        model.__init__(**keywords(form, args, kwargs))
+        model.__init__(**keywords(form, args, kwargs), **fixed)
 
     __init__.__signature__ = form  # type: ignore[attr-defined]
     made = named(type(model.__name__, bases, {"__init__": __init__}), model.__doc__, *paths)
@@ -43,5 +57,7 @@ def variant(bases: tuple[Any, ...], paths: Sequence[str], without: Collection[st
 def with_rank(model: Any, rank: int, *names: str, without: Collection[str] = (), **defaults: Any) -> Any:
     """Publishes the Keras layer for this many spatial axes. Its names have a `{}` for the number."""
     names = tuple(name.format(rank) for name in names)
+    if rank == 1:
+        defaults.setdefault("data_format", "channels_last")
     ranked = type(names[0], (model,), {"rank": rank, "__doc__": model.__doc__})
     return variant((ranked,), [f"keras.layers.{name}" for name in names], without, **defaults)

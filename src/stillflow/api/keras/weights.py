@@ -32,11 +32,6 @@ class _Call(threading.local):
 current = _Call()
 
 
-def _runs_at_once() -> bool:
-    graph = get_default_graph()
-    return bool(graph.is_eager or graph.is_function)
-
-
 def _leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, list | tuple):
         for item in value:
@@ -237,7 +232,7 @@ class Owner(Module):
                 self._add_loss(loss if isinstance(loss, Symbolic) else convert(loss, backend.floatx()))
 
     def _add_loss(self, loss: Any) -> None:
-        if not _runs_at_once():
+        if not backend.runs_at_once():
             self._losses.append(loss)
         elif current.state is None:
             raise ValueError("outside a layer's call, add_loss needs a function that computes the loss")
@@ -257,7 +252,7 @@ class Owner(Module):
 
     def add_update(self, updates: Any, inputs: Any = None) -> None:
         """Adds ops to `updates`, or functions that make them. Eagerly and in `tf.function`, they just run."""
-        at_once = _runs_at_once()
+        at_once = backend.runs_at_once()
         if at_once and not (self._trainable or self.stateful):
             return
         made = [update() if callable(update) else update for update in as_list(updates)]
