@@ -8,6 +8,7 @@ from typing import Any
 from stillflow.api import arrays, constants, linalg, math, nn, reductions
 from stillflow.api.keras.layer import BuiltIn
 from stillflow.api.namespace import export, named
+from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
 from stillflow.core.shapes import TensorShape, as_dims
@@ -123,7 +124,7 @@ class Dot(_Merge):
         pair = [self.axes] * 2 if isinstance(self.axes, int) else self.axes
         axes = [axis % rank for axis, rank in zip(pair, ranks, strict=True)]
         x, y = map(nn.l2_normalize, inputs, axes) if self.normalize else inputs
-        x.shape.dims[axes[0]].merge_with(y.shape.dims[axes[1]])
+        dims_.merge_dim(x.shape.as_list()[axes[0]], y.shape.as_list()[axes[1]])
         if ranks == [2, 2]:
             return reductions.reduce_sum(x * y, 1, keepdims=True)
         rank = max(ranks)

@@ -46,7 +46,7 @@ class SpatialDropout(Dropout):
         self.data_format = spatial.data_format(data_format)
         ones = (1,) * self.rank
         shape = (None, None, *ones) if self.data_format == "channels_first" else (None, *ones, None)
-        super().__init__(rate, **kwargs | {"noise_shape": shape, "seed": seed})
+        super().__init__(rate, shape, seed, **kwargs)
         self.input_spec = InputSpec(ndim=self.rank + 2)
 
 

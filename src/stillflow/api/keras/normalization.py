@@ -17,6 +17,7 @@ from stillflow.core.operand import Symbolic
 from stillflow.core.shapes import as_dims
 
 BATCH_NORM_IS_FUSED = releases.Behaviour(first=(1, 4))
+BETA_PRECEDES_GAMMA = releases.Behaviour(last=(1, 3))
 
 _LEAST_FUSED_EPSILON = 1.001e-5
 _BATCH_NORM_OPS = {
@@ -44,8 +45,8 @@ class _Normalization(BuiltIn):
         self._broadcast_shape = tuple(sizes.get(axis, 1) for axis in range(rank))
         shape = list(self._broadcast_shape if keep_rank and len(sizes) > 1 else sizes.values())
         self._lines_up = len(shape) == rank or self.axis == list(range(rank - len(shape), rank))
-        self.gamma = self._weight("gamma", shape, dtype=self._wide_dtype) if self.scale else None
-        self.beta = self._weight("beta", shape, dtype=self._wide_dtype) if self.center else None
+        for name, wanted in [("gamma", self.scale), ("beta", self.center)][:: -1 if BETA_PRECEDES_GAMMA else 1]:
+            setattr(self, name, self._weight(name, shape, dtype=self._wide_dtype) if wanted else None)
         return shape
 
     @property
@@ -102,7 +103,7 @@ class BatchNormalization(_Normalization):
         shape = self._build_scales(input_shape, keep_rank=True)
         wanted = BATCH_NORM_IS_FUSED if self.fused is None else self.fused
         self._is_fused = bool(wanted) and len(self._broadcast_shape) == 4 and self.axis in ([1], [3])
-        options = {"synchronization": VariableSynchronization.ON_READ, "aggregation": VariableAggregation.MEAN}
+        options: Any = {"synchronization": VariableSynchronization.ON_READ, "aggregation": VariableAggregation.MEAN}
         self.moving_mean = self._weight("moving_mean", shape, dtype=self._wide_dtype, **options)
         self.moving_variance = self._weight("moving_variance", shape, dtype=self._wide_dtype, **options)
         self.built = True
@@ -119,7 +120,8 @@ class BatchNormalization(_Normalization):
                 self.add_update(lambda: self._follow(self.moving_mean, mean))
                 self.add_update(lambda: self._follow(self.moving_variance, estimate))
             epsilon = max(self.epsilon, _LEAST_FUSED_EPSILON) if self._is_fused else self.epsilon
-            outputs = batch_normalization(x, *self._aligned(mean, variance, self.beta, self.gamma), epsilon)
+            mean, variance, beta, gamma = self._aligned(mean, variance, self.beta, self.gamma)
+            outputs = batch_normalization(x, mean, variance, beta, gamma, epsilon)
             return outputs if x is inputs else math.cast(outputs, inputs.dtype)
 
     def _measure(self, x: Any) -> tuple[Any, Any, Any]:
@@ -183,4 +185,5 @@ class LayerNormalization(_Normalization):
 
     def call(self, inputs: Any) -> Any:
         mean, variance = nn.moments(inputs, self.axis, keepdims=True)
-        return batch_normalization(inputs, mean, variance, *self._aligned(self.beta, self.gamma), self.epsilon)
+        beta, gamma = self._aligned(self.beta, self.gamma)
+        return batch_normalization(inputs, mean, variance, beta, gamma, self.epsilon)
