@@ -23,7 +23,7 @@ def test_channels_first_is_channels_last_transposed(name, rank, arguments):
     make = getattr(tf.keras.layers, name)
     last, first = (make(*arguments, padding="same", data_format=f"channels_{side}") for side in ("last", "first"))
     random = np.random.default_rng(0)
-    x = random.normal(size=(2, 5, 4, 2)[: rank + 1] + (3,)).astype(np.float32)
+    x = random.normal(size=(*(2, 5, 4, 2)[: rank + 1], 3)).astype(np.float32)
     ys = last(x), first(np.moveaxis(x, -1, 1))
     weights = [random.normal(size=weight.shape) for weight in last.get_weights()]
     for layer in last, first:
