@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from stillflow.core import releases
 
+_RELEASES = {f"{major}.{minor}": (major, minor) for major, minor in releases.ALL}
+
 
 class Span(NamedTuple):
     """A run of releases, both ends included."""
@@ -24,7 +26,7 @@ def _package(package: str) -> dict[str, Span]:
     head = f"tf.{package}".rstrip(".") + " "
     spans: dict[str, Span] = {}
     for _, first, last, *names in (line.split() for line in _lines() if line.startswith(head)):
-        spans |= dict.fromkeys(names, Span(releases.parse(first), releases.parse(last)))
+        spans |= dict.fromkeys(names, Span(_RELEASES[first], _RELEASES[last]))
     return spans
 
 

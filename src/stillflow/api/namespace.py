@@ -179,24 +179,17 @@ def select(release: releases.Release) -> None:
             del cache[name]
 
 
-class Namespace(ModuleType):
-    """One package of a tree. Its members load on first use."""
-
-    def __init__(self, path: str) -> None:
-        super().__init__(f"tensorflow.{path}".rstrip("."), f"TensorFlow's `{path or 'tf'}`, as stillflow provides it.")
-        self.__path__ = []
-        self.__file__ = __file__
-        self._path = path
-
-    def __getattr__(self, name: str) -> Any:
-        return member(self._path, name, vars(self))
-
-    def __dir__(self) -> list[str]:
-        return members(self._path)
-
-
 @functools.cache
-def module(path: str) -> Namespace:
-    """The one object for a package, however many times its path goes through `compat`."""
-    shortest = "".join(split(path)).rstrip(".")
-    return Namespace(path) if path == shortest else module(shortest)
+def module(path: str) -> ModuleType:
+    """The one module for a package, however many times its path goes through `compat`. Members load on first use."""
+    if path != (shortest := "".join(split(path)).rstrip(".")):
+        return module(shortest)
+    # Python reads the attributes of a subclass several times more slowly.
+    package = ModuleType(f"tensorflow.{path}".rstrip("."), f"TensorFlow's `{path or 'tf'}`, as stillflow provides it.")
+    vars(package).update(
+        __path__=[],
+        __file__=__file__,
+        __getattr__=functools.partial(member, path, cache=vars(package)),
+        __dir__=functools.partial(members, path),
+    )
+    return package

@@ -1,6 +1,5 @@
 """Choosing the release under which to run a program."""
 
-import glob
 import os
 import sys
 from collections.abc import Iterable
@@ -41,7 +40,7 @@ def choose(target: str, as_module: bool = False) -> Choice | None:
         return None
     project = _project_folders(Path(file).parent)
     paths = [*filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)), *map(str, project)]
-    local = [os.path.abspath(path) for path in paths if not glob.glob("*.dist-info", root_dir=path)]
+    local = [os.path.abspath(path) for path in paths if not any(Path(path).glob("*.dist-info"))]
     program = reading.Program([home, *local])
     if package := name.rpartition(".")[0]:
         program.reach(package, folders, guarded=False)

@@ -43,7 +43,7 @@ def serve(root: str) -> None:
 def install(release: str | None = None) -> None:
     """Makes `import tensorflow` give stillflow, imitating a release such as "1.7". The default is 1.15."""
     loaded = sys.modules.get("tensorflow")
-    if loaded is not None and not isinstance(loaded, namespace.Namespace):
+    if loaded is not None and loaded is not namespace.module(""):
         raise RuntimeError("another TensorFlow is already imported; call stillflow.install() before importing it")
     if not isinstance(release, str | None):
         raise TypeError(f"give the release as a string, since 1.1 and 1.10 are one number; got {release!r}")

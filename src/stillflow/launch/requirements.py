@@ -2,7 +2,6 @@
 
 import contextlib
 import fnmatch
-import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -22,7 +21,9 @@ _MAGIC = r"%\s*tensorflow_version\s+([12])"
 
 
 def _lines(data: bytes) -> Iterator[tuple[int, str]]:
-    if b"tensorflow" in data.lower().replace(b"\0", b""):
+    if re.search(rb"(?i)tensorflow\S*[ \t]*[=<>~]|tensorflow_version", data.replace(b"\0", b"")):
+        import json
+
         yield from enumerate(re.split(r"\r\n?|\n", data.decode(json.detect_encoding(data), "replace")), 1)
 
 
