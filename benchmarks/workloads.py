@@ -50,6 +50,67 @@ def embedding():
     return loss, tf.train.AdagradOptimizer(0.01).minimize(loss), feeds
 
 
+def kernel(*shape):
+    return tf.Variable(random.randn(*shape) / np.sqrt(np.prod(shape[:-1])), dtype=tf.float32)
+
+
+def conv_relu(x, size, outputs):
+    convolved = tf.nn.conv2d(x, kernel(size, size, int(x.shape[-1]), outputs), [1, 1, 1, 1], "SAME")
+    return tf.nn.relu(convolved + tf.Variable(tf.zeros([outputs])))
+
+
+def norm_relu(x):
+    scale, offset = tf.Variable(tf.ones(x.shape[-1:])), tf.Variable(tf.zeros(x.shape[-1:]))
+    return tf.nn.relu(tf.nn.fused_batch_norm(x, scale, offset)[0])
+
+
+def images(network, batch, *shape):
+    x, y = tf.placeholder(tf.float32, [None, *shape]), tf.placeholder(tf.int32, [None])
+    loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(logits=network(x), labels=y))
+    feeds = [{x: random.rand(batch, *shape).astype(np.float32), y: random.randint(10, size=batch)} for _ in range(16)]
+    return loss, tf.train.AdamOptimizer(1e-5).minimize(loss), feeds
+
+
+def mnist_cnn():
+    def network(x):
+        for outputs in 32, 64:
+            x = tf.nn.max_pool(conv_relu(x, 5, outputs), [1, 2, 2, 1], [1, 2, 2, 1], "SAME")
+        return dense(tf.reshape(x, [-1, 3136]), [3136, 1024, 10], tf.nn.relu)
+
+    return images(network, 100, 28, 28, 1)
+
+
+def batch_norm_cnn():
+    def network(x):
+        for inputs, outputs in (3, 32), (32, 64), (64, 64):
+            x = norm_relu(tf.nn.conv2d(x, kernel(3, 3, inputs, outputs), [1, 1, 1, 1], "SAME"))
+            x = tf.nn.max_pool(x, [1, 3, 3, 1], [1, 2, 2, 1], "SAME")
+        return dense(tf.reshape(x, [-1, 1024]), [1024, 10], None)
+
+    return images(network, 64, 32, 32, 3)
+
+
+def separable_cnn():
+    def network(x):
+        x = conv_relu(x, 3, 32)
+        for inputs, outputs, stride in (32, 64, 2), (64, 64, 1), (64, 128, 2):
+            filters = kernel(3, 3, inputs, 1), kernel(1, 1, inputs, outputs)
+            x = norm_relu(tf.nn.separable_conv2d(x, *filters, [1, stride, stride, 1], "SAME"))
+        return dense(tf.reshape(tf.nn.avg_pool(x, [1, 8, 8, 1], [1, 1, 1, 1], "VALID"), [-1, 128]), [128, 10], None)
+
+    return images(network, 32, 32, 32, 3)
+
+
+def autoencoder():
+    x = code = tf.placeholder(tf.float32, [64, 28, 28, 1])
+    for inputs, outputs in (1, 32), (32, 64):
+        code = tf.nn.relu(tf.nn.conv2d(code, kernel(4, 4, inputs, outputs), [1, 2, 2, 1], "SAME"))
+    wider = tf.nn.relu(tf.nn.conv2d_transpose(code, kernel(4, 4, 32, 64), [64, 14, 14, 32], [1, 2, 2, 1]))
+    loss = tf.reduce_mean(tf.square(tf.nn.conv2d_transpose(wider, kernel(4, 4, 1, 32), x.shape, [1, 2, 2, 1]) - x))
+    feeds = [{x: random.rand(64, 28, 28, 1).astype(np.float32)} for _ in range(16)]
+    return loss, tf.train.AdamOptimizer(1e-4).minimize(loss), feeds
+
+
 def shallow():
     return regression([2, 20, 1], 5, tf.nn.relu, tf.train.GradientDescentOptimizer(0.01))
 
@@ -81,6 +142,10 @@ WORKLOADS = {
     "200,000-row embedding": (embedding, 20_000, False),
     "MNIST 784-625-10": (mnist, 4000, False),
     "1024-2048-2048-10": (wide, 80, False),
+    "MNIST CNN": (mnist_cnn, 160, False),
+    "batch-norm CNN": (batch_norm_cnn, 160, False),
+    "separable CNN": (separable_cnn, 240, False),
+    "transposed CNN": (autoencoder, 400, False),
 }
 
 

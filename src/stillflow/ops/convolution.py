@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
@@ -15,7 +13,7 @@ from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops import correlation, windows
 from stillflow.ops.common import shape_of
-from stillflow.ops.windows import Padding, Slide
+from stillflow.ops.windows import Padding, Slide, working_type
 
 Shape = tuple[Dim, ...]
 
@@ -93,7 +91,7 @@ def _family(names: tuple[str, str, str], depthwise: bool = False, types: Any = d
             w_shape = (*shapes[1][:-2], 1, math.prod(shapes[1][-2:])) if depthwise else shapes[1]
             order = layout.last(range(layout.rank))
             arrays = [
-                (item.reshape(w_shape) if i == 1 else item.transpose(order)).astype(_working(dtype), copy=False)
+                (item.reshape(w_shape) if i == 1 else item.transpose(order)).astype(working_type(dtype), copy=False)
                 for i, item in enumerate(operands)
                 if i != wanted
             ]
@@ -136,11 +134,6 @@ def _family(names: tuple[str, str, str], depthwise: bool = False, types: Any = d
             calls=60,
             flops=flops(wanted),
         )
-
-
-def _working(dtype: Any) -> Any:
-    """Sums of many halves would lose most of their digits."""
-    return np.float32 if dtype == np.float16 else dtype
 
 
 _family(("Conv2DBackpropInput", "Conv2DBackpropFilter", "Conv2D"), types=dtypes.FLOAT | {dtypes.int32})

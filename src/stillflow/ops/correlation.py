@@ -5,13 +5,14 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from stillflow.core.spec import Array, ArrayModule
-from stillflow.ops import windows
+from stillflow.ops import spectral, windows
 from stillflow.ops.windows import Slide
 
 Slides = Sequence[Slide]
@@ -25,7 +26,8 @@ _CHUNK_ELEMENTS = 1 << 19
 def bodies(xp: ArrayModule, w_shape: Shape, channels: int) -> Bodies:
     """The functions that give x, w and y. Each takes the other two, the slides and the filter's shape."""
     groups = channels // w_shape[-2]
-    if groups > 1 and w_shape[-2] == 1:
+    # One form takes steps for each group, and the other for each cell of the window.
+    if groups > 1 and w_shape[-2] == 1 and 4 * groups > math.prod(w_shape[:-2]):
         return tuple(functools.partial(body, xp) for body in (_depthwise_x, _depthwise_w, _depthwise_y))
     dense = (_numpy_x, _numpy_w, _numpy_y) if xp is np else (_xla_x, _xla_w, _xla_y)
     return dense if groups == 1 else tuple(functools.partial(_in_groups, xp, groups, body) for body in dense)
@@ -51,32 +53,37 @@ def _chunks(slides: Slides) -> Iterator[tuple[slice, Slides]]:
         yield slice(start, start + step), [Slide.of(min(step, batch.length - start)), *others]
 
 
-def _unfold(x: Array, slides: Slides) -> Array:
-    x, spatial = windows.padded(np, x, slides), slides[1:-1]
-    shape = [*(s.count for s in slides[:-1]), *(s.size for s in spatial), x.shape[-1]]
-    moves = [step * s.stride for step, s in zip(x.strides[:-1], slides, strict=False)]
-    cells = [step * s.dilation for step, s in zip(x.strides[1:], slides[1:], strict=True)]
-    view = np.lib.stride_tricks.as_strided(x, shape, moves + cells, writeable=False)
-    return view.reshape(math.prod(shape[: len(moves)]), -1)
+def _unfold(x: Array, y: Array, slides: Slides) -> Iterator[tuple[Array, Array]]:
+    """Some of the windows as a matrix, with their rows of `y`."""
+    for examples, chunk in _chunks(slides):
+        part = windows.padded(np, x[examples], chunk)
+        shape = [*(s.count for s in chunk[:-1]), *(s.size for s in chunk[1:-1]), x.shape[-1]]
+        moves = [step * s.stride for step, s in zip(part.strides[:-1], chunk, strict=False)]
+        cells = [step * s.dilation for step, s in zip(part.strides[1:], chunk[1:], strict=True)]
+        view = np.lib.stride_tricks.as_strided(part, shape, moves + cells, writeable=False)
+        # A large image is a chunk of its own, and goes in bands.
+        step = max(_CHUNK_ELEMENTS * shape[1] // view.size, 1)
+        for start in range(0, shape[1], step):
+            rows = y[examples, start : start + step].reshape(-1, y.shape[-1])
+            yield view[:, start : start + step].reshape(len(rows), -1), rows
 
 
 def _numpy_y(x: Array, w: Array, slides: Slides, w_shape: Shape) -> Array:
     y, matrix = np.empty([*(s.count for s in slides[:-1]), w_shape[-1]], x.dtype), w.reshape(-1, w_shape[-1])
-    for rows, chunk in _chunks(slides):
-        np.matmul(_unfold(x[rows], chunk), matrix, out=y[rows].reshape(-1, w_shape[-1]))
+    for unfolded, rows in _unfold(x, y, slides):
+        np.matmul(unfolded, matrix, out=rows)
     return y
 
 
 def _numpy_w(x: Array, y: Array, slides: Slides, w_shape: Shape) -> Array:
-    parts = (_unfold(x[rows], chunk).T @ y[rows].reshape(-1, w_shape[-1]) for rows, chunk in _chunks(slides))
-    return functools.reduce(np.add, parts).reshape(w_shape)
+    return functools.reduce(np.add, (unfolded.T @ rows for unfolded, rows in _unfold(x, y, slides))).reshape(w_shape)
 
 
 def _numpy_x(w: Array, y: Array, slides: Slides, w_shape: Shape) -> Array:
     x, cells = np.empty([s.length for s in slides], y.dtype), w.reshape(-1, *w_shape[-2:]).mT
-    for rows, chunk in _chunks(slides):
-        parts = y[rows].reshape(-1, w_shape[-1]) @ cells
-        x[rows] = windows.overlap_add(np, parts.reshape(-1, *(s.count for s in chunk)), chunk)
+    for examples, chunk in _chunks(slides):
+        rows, shape = y[examples].reshape(-1, w_shape[-1]), [s.count for s in chunk]
+        x[examples] = windows.overlap_add(np, ((rows @ cell).reshape(shape) for cell in cells), chunk)
     return x
 
 
@@ -97,34 +104,62 @@ def _xla_y(x: Array, w: Array, slides: Slides, w_shape: Shape) -> Array:
     )
 
 
-def _transposed(function: Callable[[Array], Array], shape: Sequence[int], y: Array) -> Any:
+def _gradient(forward: Callable[[Array], Array], shape: Sequence[int], y: Array, on_cpu: Any) -> Array:
     import jax
 
-    return jax.linear_transpose(function, jax.ShapeDtypeStruct(shape, y.dtype))(y)[0]
+    def usual() -> Array:
+        return jax.linear_transpose(forward, jax.ShapeDtypeStruct(shape, y.dtype))(y)[0]
 
-
-def _xla_w(x: Array, y: Array, slides: Slides, w_shape: Shape) -> Array:
-    return _transposed(lambda w: _xla_y(x, w, slides, w_shape), w_shape, y)
+    return jax.lax.platform_dependent(cpu=on_cpu, default=usual) if on_cpu else usual()
 
 
 def _xla_x(w: Array, y: Array, slides: Slides, w_shape: Shape) -> Array:
-    return _transposed(lambda x: _xla_y(x, w, slides, w_shape), [s.length for s in slides], y)
+    on_cpu = spectral.pays(slides, w_shape, y.dtype) and functools.partial(spectral.input_gradient, w, y, slides)
+    return _gradient(lambda x: _xla_y(x, w, slides, w_shape), [s.length for s in slides], y, on_cpu)
+
+
+def _xla_w(x: Array, y: Array, slides: Slides, w_shape: Shape) -> Array:
+    body = spectral.filter_gradient if spectral.pays(slides, w_shape, y.dtype) else _eigen_w
+    on_cpu = x.ndim == 4 and functools.partial(body, x, y, slides)
+    return _gradient(lambda w: _xla_y(x, w, slides, w_shape), w_shape, y, on_cpu)
+
+
+def _eigen_w(x: Array, y: Array, slides: Slides) -> Array:
+    """Counting rows in halves changes nothing, but keeps XLA from YNNPACK, which takes two or three times as long."""
+    from jax import lax
+
+    down, across = slides[1:3]
+    return lax.conv_general_dilated(
+        x,
+        y,
+        (2 * down.dilation, across.dilation),
+        [(2 * down.before, 2 * down.after), (across.before, across.after)],
+        (2, 1),
+        (2 * down.stride, across.stride),
+        ("CHWN", "IHWO", "HWNC"),
+    )
 
 
 # Depthwise, on both executors: there is no matrix product in it, only a product for each cell of the window.
 
 
+def _taps(xp: ArrayModule, x: Array, slides: Slides, outputs: int) -> list[Array]:
+    x = x if outputs == x.shape[-1] else xp.repeat(x, outputs // x.shape[-1], -1)
+    return windows.taps(xp, x, [*slides[:-1], Slide.of(outputs)])
+
+
 def _depthwise_y(xp: ArrayModule, x: Array, w: Array, slides: Slides, w_shape: Shape) -> Array:
-    pairs = zip(windows.taps(xp, x, slides), w.reshape(-1, x.shape[-1], w_shape[-1] // x.shape[-1]), strict=True)
-    y = functools.reduce(xp.add, (tap[..., None] * weights for tap, weights in pairs))
-    return y.reshape(*y.shape[:-2], -1)
+    pairs = zip(_taps(xp, x, slides, w_shape[-1]), w.reshape(-1, w_shape[-1]), strict=True)
+    return functools.reduce(operator.iadd, (tap * weights for tap, weights in pairs))
 
 
 def _depthwise_w(xp: ArrayModule, x: Array, y: Array, slides: Slides, w_shape: Shape) -> Array:
-    y, axes = y.reshape(*y.shape[:-1], x.shape[-1], -1), tuple(range(x.ndim - 1))
-    return xp.stack([(tap[..., None] * y).sum(axes) for tap in windows.taps(xp, x, slides)]).reshape(w_shape)
+    taps, axes = _taps(xp, x, slides, w_shape[-1]), list(range(x.ndim))
+    sums = [np.einsum(tap, axes, y, axes, axes[-1:]) if xp is np else (tap * y).sum(axes[:-1]) for tap in taps]
+    return xp.stack(sums).reshape(w_shape)
 
 
 def _depthwise_x(xp: ArrayModule, w: Array, y: Array, slides: Slides, w_shape: Shape) -> Array:
-    y = y.reshape(*y.shape[:-1], slides[-1].length, -1)
-    return windows.overlap_add(xp, ((y * weights).sum(-1) for weights in w.reshape(-1, *y.shape[-2:])), slides)
+    channels, outputs = slides[-1].length, w_shape[-1]
+    x = windows.overlap_add(xp, (y * weights for weights in w.reshape(-1, outputs)), [*slides[:-1], Slide.of(outputs)])
+    return x if outputs == channels else x.reshape(*x.shape[:-1], channels, -1).sum(-1)

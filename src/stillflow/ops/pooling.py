@@ -1,7 +1,9 @@
 """Pooling. The window has a size along every axis, so the data format changes nothing here."""
 
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,22 +12,20 @@ from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
 from stillflow.core.dims import Dims
-from stillflow.core.registry import OpDef
+from stillflow.core.registry import OpDef, Rule
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops import windows
 from stillflow.ops.common import lowest, shape_of
-from stillflow.ops.windows import Slide
+from stillflow.ops.windows import Slide, working_type
+
+_UNROLLED_CELLS = 9
 
 
 def _pooled(dims: Dims, *, ksize: Sequence[int], strides: Sequence[int], padding: str, data_format: str) -> Dims:
     windows.check_steps(len(data_format), padding, ksize=ksize, strides=strides)
     lengths = dims_.with_rank(dims, len(data_format), "the input")
     return tuple(windows.count(n, k, s, 1, padding) for n, k, s in zip(lengths, ksize, strides, strict=True))
-
-
-def _slides(shape: Sequence[int], *, ksize: Sequence[int], strides: Sequence[int], padding: str, **_: Any) -> Any:
-    return [Slide.of(n, k, s, 1, padding) for n, k, s in zip(shape, ksize, strides, strict=True)]
 
 
 def _pool_shape(x: Spec, **attrs: Any) -> Spec:
@@ -38,47 +38,129 @@ def _unpool_shape(dims: Dims, *pooled: Spec, **attrs: Any) -> Spec:
     return Spec(pooled[0].dtype, dims)
 
 
-def _max_pool(xp: ArrayModule, x: Array, **attrs: Any) -> Array:
-    return functools.reduce(xp.maximum, windows.taps(xp, x, _slides(x.shape, **attrs), lowest(x.dtype)))
+class _Stage:
+    """Pooling along some of the axes. Its methods take and give one array for each cell of the window.
+
+    Long windows that tile their axis would make long programs, so there one array holds all the cells, stacked.
+    """
+
+    def __init__(self, xp: ArrayModule, slides: Sequence[Slide]) -> None:
+        self.xp, self.slides = xp, slides
+        self.tiled = next((axis for axis, s in enumerate(slides) if s.size == s.stride > _UNROLLED_CELLS), None)
+
+    def cells(self, x: Array, fill: float = 0) -> list[Array]:
+        if (axis := self.tiled) is None:
+            return windows.taps(self.xp, x, self.slides, fill)
+        x = windows.padded(self.xp, x, self.slides, fill)
+        return [x.reshape(*x.shape[:axis], self.slides[axis].count, -1, *x.shape[axis + 1 :])]
+
+    def shared(self, y: Array) -> Array:
+        """A value for each window, to combine with its cells."""
+        return y if self.tiled is None else self.xp.expand_dims(y, self.tiled + 1)
+
+    def reduce(self, function: Any, cells: Iterable[Array]) -> Array:
+        result = functools.reduce(function, cells)
+        return result if self.tiled is None else function.reduce(result, self.tiled + 1, result.dtype)
+
+    def spread(self, cells: Iterable[Array]) -> Array:
+        """The transpose of `cells`."""
+        if self.tiled is None:
+            return windows.overlap_add(self.xp, cells, self.slides)
+        shape = [s.count for s in self.slides]
+        shape.insert(self.tiled + 1, self.slides[self.tiled].size)
+        tiles = self.xp.broadcast_to(next(iter(cells)), shape)
+        return windows.unpadded(self.xp, tiles.reshape([s.reach for s in self.slides]), self.slides)
+
+    def maximum(self, x: Array) -> Array:
+        return self.reduce(self.xp.maximum, self.cells(x, lowest(x.dtype)))
+
+    def winners(self, x: Array, y: Array) -> Iterator[Array]:
+        """Where a cell is the first of its window to hold the maximum."""
+        undecided = True
+        for cell in self.cells(x, lowest(x.dtype)):
+            wins = cell == self.shared(y)
+            if self.tiled is not None:
+                size = self.slides[self.tiled].size
+                ranks = np.arange(size, dtype=np.int32).reshape(-1, *[1] * (x.ndim - self.tiled - 1))
+                wins = ranks == self.xp.where(wins, ranks, size).min(self.tiled + 1, keepdims=True)
+            yield (wins := wins & undecided)
+            undecided = undecided ^ wins
 
 
-def _winners(xp: ArrayModule, x: Array, y: Array, slides: Sequence[Slide]) -> Iterator[Array]:
-    """For each cell, the windows in which it is the first to hold the maximum."""
-    open_ = True
-    for tap in windows.taps(xp, x, slides, lowest(x.dtype)):
-        yield (wins := (tap == y) & open_)
-        open_ = open_ ^ wins
+def _slides(shape: Sequence[int], *, ksize: Sequence[int], strides: Sequence[int], padding: str, **_: Any) -> Any:
+    slides = [Slide.of(n, k, s, 1, padding) for n, k, s in zip(shape, ksize, strides, strict=True)]
+    return [s._replace(stride=s.size) if s.count == 1 else s for s in slides]
 
 
-def _max_unpool(xp: ArrayModule, x: Array, y: Array, grad: Array, **attrs: Any) -> Array:
-    slides = _slides(x.shape, **attrs)
-    return windows.overlap_add(xp, (xp.where(wins, grad, 0) for wins in _winners(xp, x, y, slides)), slides)
+def _stages(xp: ArrayModule, slides: Sequence[Slide]) -> list[_Stage]:
+    """Large or crowded windows go an axis at a time. From the last axis on, that finds the same first maximum."""
+    overlap = math.prod(-(-s.size // s.stride) for s in slides)
+    if math.prod(s.size for s in slides) <= _UNROLLED_CELLS and overlap <= 4:
+        return [_Stage(xp, slides)]
+    before, after = [Slide.of(s.length) for s in slides], [Slide.of(s.count) for s in slides]
+    return [_Stage(xp, [*before[:i], s, *after[i + 1 :]]) for i, s in enumerate(slides) if s != before[i]][::-1]
 
 
-def _at_winners(xp: ArrayModule, x: Array, y: Array, values: Array, **attrs: Any) -> Array:
-    slides = _slides(x.shape, **attrs)
-    pairs = zip(_winners(xp, x, y, slides), windows.taps(xp, values, slides), strict=True)
-    return functools.reduce(xp.add, (xp.where(wins, tap, 0) for wins, tap in pairs))
+def _winners(stages: Sequence[_Stage], x: Array, y: Array) -> list[Iterator[Array]]:
+    maxima = [*itertools.accumulate(stages[:-1], lambda x, stage: stage.maximum(x), initial=x), y]
+    return [stage.winners(*pair) for stage, pair in zip(stages, itertools.pairwise(maxima), strict=True)]
 
 
-def _cells(slides: Sequence[Slide], dtype: Any) -> Array:
+def _max_pool(xp: ArrayModule, slides: Sequence[Slide], x: Array) -> Array:
+    for stage in _stages(xp, slides):
+        x = stage.maximum(x)
+    return x
+
+
+def _max_unpool(xp: ArrayModule, slides: Sequence[Slide], x: Array, y: Array, grad: Array) -> Array:
+    stages = _stages(xp, slides)
+    for stage, winners in zip(stages[::-1], _winners(stages, x, y)[::-1], strict=True):
+        grad = stage.spread(stage.shared(grad) * wins for wins in winners)
+    return grad
+
+
+def _at_winners(xp: ArrayModule, slides: Sequence[Slide], x: Array, y: Array, values: Array) -> Array:
+    stages = _stages(xp, slides)
+    for stage, winners in zip(stages, _winners(stages, x, y), strict=True):
+        values = stage.reduce(xp.add, map(xp.multiply, stage.cells(values), winners))
+    return values
+
+
+def _inside(slides: Sequence[Slide], dtype: Any) -> Array:
     """How many cells of each window are not padding."""
-    cells = np.ones((), dtype)
+    cells = np.ones(())
     for s in slides:
         starts = np.arange(s.count) * s.stride - s.before
         inside = np.minimum(starts + s.size, s.length) - np.maximum(starts, 0)
-        cells = np.multiply.outer(cells, (inside[:1] if (inside == inside[:1]).all() else inside).astype(dtype))
-    return cells
+        cells = np.multiply.outer(cells, inside[:1] if (inside == inside[0]).all() else inside)
+    return cells.astype(dtype)
 
 
-def _avg_pool(xp: ArrayModule, x: Array, **attrs: Any) -> Array:
-    slides = _slides(x.shape, **attrs)
-    return functools.reduce(xp.add, windows.taps(xp, x, slides)) / _cells(slides, x.dtype)
+def _avg_pool(xp: ArrayModule, slides: Sequence[Slide], x: Array) -> Array:
+    total = x.astype(working_type(x.dtype), copy=False)
+    for stage in _stages(xp, slides):
+        total = stage.reduce(xp.add, stage.cells(total))
+    return (total / _inside(slides, total.dtype)).astype(x.dtype, copy=False)
 
 
-def _avg_unpool(xp: ArrayModule, shape: list[int], grad: Array, **attrs: Any) -> Array:
-    slides = _slides(shape, **attrs)
-    return windows.overlap_add(xp, [grad / _cells(slides, grad.dtype)] * int(np.prod(attrs["ksize"])), slides)
+def _avg_unpool(xp: ArrayModule, slides: Sequence[Slide], _: list[int], grad: Array) -> Array:
+    grad = grad / _inside(slides, grad.dtype)
+    for stage in _stages(xp, slides)[::-1]:
+        grad = stage.spread([stage.shared(grad)] * math.prod(s.size for s in stage.slides))
+    return grad
+
+
+def _define(name: str, signature: str, shape: Rule, body: Rule, gradient: Any, types: Any, calls: int) -> None:
+    """The first input has the shape that is pooled, or is that shape."""
+
+    def kernel(xp: ArrayModule, first: Any, *others: Array, **attrs: Any) -> Array:
+        slides = _slides(first if isinstance(first, list) else first.shape, **attrs)
+        if all(s.count for s in slides):
+            return body(xp, slides, first, *others)
+        unpools = body in (_max_unpool, _avg_unpool)
+        return xp.zeros([s.length if unpools else s.count for s in slides], (first, *others)[-1].dtype)
+
+    OpDef(name, signature, shape, kernel, gradient, types, calls=calls)
 
 
 def _family(max_pool: str, avg_pool: str, max_types: Any) -> None:
@@ -95,17 +177,17 @@ def _family(max_pool: str, avg_pool: str, max_types: Any) -> None:
         return apply(f"{avg_pool}Grad", shape_of(op.inputs[0]), grad, **op.attrs)
 
     routing = "orig_input: T, orig_output: T, backprop: T"
-    OpDef(max_pool, "input: T", _pool_shape, _max_pool, (max_gradient,), max_types, calls=10)
-    OpDef(
+    _define(max_pool, "input: T", _pool_shape, _max_pool, (max_gradient,), max_types, calls=4)
+    _define(
         f"{max_pool}Grad",
         routing,
         lambda x, y, grad, **attrs: _unpool_shape(x.dims, y, grad, **attrs),
         _max_unpool,
         through(f"{max_pool}GradGrad"),
         max_types,
-        calls=30,
+        calls=12,
     )
-    OpDef(
+    _define(
         f"{max_pool}GradGrad",
         routing,
         lambda x, y, grad, **attrs: Spec(
@@ -114,17 +196,17 @@ def _family(max_pool: str, avg_pool: str, max_types: Any) -> None:
         _at_winners,
         through(f"{max_pool}Grad"),
         max_types,
-        calls=30,
+        calls=12,
     )
-    OpDef(avg_pool, "value: T", _pool_shape, _avg_pool, (avg_gradient,), dtypes.FLOAT, calls=20)
-    OpDef(
+    _define(avg_pool, "value: T", _pool_shape, _avg_pool, (avg_gradient,), dtypes.FLOAT, calls=6)
+    _define(
         f"{avg_pool}Grad",
         "orig_input_shape: static index, backprop: T",
         lambda shape, grad, **attrs: _unpool_shape(shape.sizes("the shape"), grad, **attrs),
         _avg_unpool,
         (None, lambda op, grad: apply(avg_pool, grad, **op.attrs)),
         dtypes.FLOAT,
-        calls=20,
+        calls=6,
     )
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -75,6 +75,11 @@ def check_steps(rank: int, padding: str, **lists: Sequence[int]) -> None:
             raise ValueError(f"{name} must be {rank} positive numbers, not {list(values)}")
 
 
+def working_type(dtype: Any) -> Any:
+    """Sums of many halves would lose most of their digits."""
+    return np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
+
+
 def _margins(xp: ArrayModule, x: Array, margins: Sequence[tuple[int, int]], fill: float) -> Array:
     """Pads, and crops where a margin is negative."""
     x = x[tuple(slice(max(-a, 0), max(n + min(b, 0), 0)) for n, (a, b) in zip(x.shape, margins, strict=True))]
@@ -111,15 +116,25 @@ def taps(xp: ArrayModule, x: Array, slides: Sequence[Slide], fill: float = 0) ->
 
 def overlap_add(xp: ArrayModule, parts: Iterable[Array], slides: Sequence[Slide]) -> Array:
     """The transpose of `taps`."""
-    reach, total = [s.reach for s in slides], None
-    for index, part in zip(_indices(slides), parts, strict=True):
-        if xp is np:
-            total = np.zeros(reach, part.dtype) if total is None else total
+    if xp is np:
+        total = None
+        for index, part in zip(_indices(slides), parts, strict=True):
+            total = np.zeros([s.reach for s in slides], part.dtype) if total is None else total
             total[index] += part
-        else:
-            from jax import lax
+        return unpadded(np, total, slides)
+    parts = list(parts)
+    for axis, s in reversed(list(enumerate(slides))):
+        parts = [_interleave(xp, parts[start : start + s.size], s, axis) for start in range(0, len(parts), s.size)]
+    return unpadded(xp, parts[0], slides)
 
-            gaps = [(i.start, n - i.stop, i.step - 1) for i, n in zip(index, reach, strict=True)]
-            part = lax.pad(part, xp.zeros((), part.dtype), gaps)
-            total = part if total is None else total + part
-    return unpadded(xp, total, slides)
+
+def _interleave(xp: ArrayModule, parts: Sequence[Array], s: Slide, axis: int) -> Array:
+    """`overlap_add` along one axis. XLA's scatters and dilated pads are slow, so each phase of the stride is a sum."""
+    spare, phases = (s.span - 1) // s.stride, [xp.zeros_like(parts[0], shape=())] * s.stride
+    for cell, part in enumerate(parts):
+        shift, phase = divmod(cell * s.dilation, s.stride)
+        margins = [(shift, spare - shift) if a == axis else (0, 0) for a in range(part.ndim)]
+        phases[phase] += _margins(xp, part, margins, 0)
+    shape = phases[0].shape
+    total = xp.stack(xp.broadcast_arrays(*phases), axis + 1).reshape(*shape[:axis], -1, *shape[axis + 1 :])
+    return total[(slice(None),) * axis + (slice(s.reach),)]
