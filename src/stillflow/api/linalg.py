@@ -40,6 +40,33 @@ def matmul(
         return operators.matmul(a, b, bool(transpose_a or adjoint_a), bool(transpose_b or adjoint_b), scope)
 
 
+@export("linalg.matvec")
+def matvec(
+    a: TensorLike,
+    b: TensorLike,
+    transpose_a: bool = False,
+    adjoint_a: bool = False,
+    a_is_sparse: bool = False,
+    b_is_sparse: bool = False,
+    name: str | None = None,
+) -> Any:
+    """The product of a matrix and a vector, or of batches of them. The sparsity hints change no result."""
+    with op_scope(name, "MatVec", a, b):
+        return arrays.squeeze(matmul(a, arrays.expand_dims(b, -1), transpose_a, adjoint_a=adjoint_a), -1)
+
+
+@export("cross", "linalg.cross")
+def cross(a: TensorLike, b: TensorLike, name: str | None = None) -> Any:
+    """The cross products of the vectors of length 3 along the last axis."""
+    with op_scope(name, "Cross", a, b) as scope:
+        a = convert(a, name="a")
+        b = convert(b, a.dtype, "b")
+        a.shape.assert_is_compatible_with(b.shape)
+        with counting(1):
+            (x, y, z), (u, v, w) = (arrays.unstack(vectors, 3, -1) for vectors in (a, b))
+            return arrays.stack([y * w - z * v, z * u - x * w, x * v - y * u], -1, scope)
+
+
 @export("batch_matmul")
 def batch_matmul(
     x: TensorLike, y: TensorLike, adj_x: bool = False, adj_y: bool = False, name: str | None = None
@@ -86,6 +113,13 @@ def matrix_transpose(a: TensorLike, name: str = "matrix_transpose", conjugate: b
     with op_scope(name, "matrix_transpose", a):
         a = convert(a, name="a")
         return common.swap_last_axes(conj(a) if conjugate else a)
+
+
+@export("linalg.adjoint")
+def adjoint(matrix: TensorLike, name: str | None = None) -> Any:
+    """The conjugate transpose."""
+    with op_scope(name, "adjoint", matrix):
+        return matrix_transpose(matrix, conjugate=True)
 
 
 @export("matrix_diag", "linalg.diag")
@@ -204,3 +238,12 @@ def norm(
         else:
             result = math.power(reductions.reduce_sum(math.power(abs(x), ord), axes, True), 1 / ord)
         return result if keepdims else arrays.squeeze(result, axes)
+
+
+@export("linalg.normalize")
+def normalize(tensor: TensorLike, ord: Any = "euclidean", axis: Any = None, name: str | None = None) -> tuple[Any, Any]:
+    """The tensor divided by its `norm`, and that norm with its axes kept."""
+    with op_scope(name, "normalize", tensor):
+        x = convert(tensor)
+        length = norm(x, ord, axis, keepdims=True)
+        return x / length, length

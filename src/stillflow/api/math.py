@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from stillflow.api.arguments import TensorLike
+from stillflow.api.arguments import TensorLike, counting
 from stillflow.api.namespace import export, named
 from stillflow.core import dtypes
-from stillflow.core.apply import apply, convert
+from stillflow.core.apply import apply, convert, first_dtype
 from stillflow.core.graph import op_scope
 from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.core.operand import Symbolic
@@ -129,6 +129,40 @@ def log_sigmoid(x: TensorLike, name: str | None = None) -> Any:
     """log(sigmoid(x)), without overflow."""
     with op_scope(name, "LogSigmoid", x) as scope:
         return apply("Neg", apply("Softplus", -convert(x, name="x")), name=scope)
+
+
+def _unless_x_is_zero(path: str, doc: str, combine: Callable[[Tensor, Tensor], Tensor]) -> None:
+    def function(x: TensorLike, y: TensorLike, name: str | None = None) -> Any:
+        with op_scope(name, path.title(), x, y) as scope:
+            dtype = first_dtype([x, y])
+            x, y = convert(x, dtype, "x"), convert(y, dtype, "y")
+            with counting(1):
+                counts = not_equal(x, 0)
+                return apply("SelectV2", counts, combine(x, apply("SelectV2", counts, y, 1)), 0, name=scope)
+
+    named(function, f"{doc}, and 0 where x is 0.", f"math.{path}")
+
+
+_unless_x_is_zero("xlogy", "x * log(y)", lambda x, y: x * log(y))
+_unless_x_is_zero("xdivy", "x / y", lambda x, y: x / y)
+
+
+@export("math.multiply_no_nan")
+def multiply_no_nan(x: TensorLike, y: TensorLike, name: str | None = None) -> Any:
+    """x * y, and 0 where y is 0 even if x is infinite or NaN."""
+    with op_scope(name, "multiply_no_nan", x, y) as scope:
+        x = convert(x, name="x")
+        y = convert(y, x.dtype, "y")
+        with counting(1):
+            return multiply(apply("SelectV2", is_finite(x) | not_equal(y, 0), x, 0), y, scope)
+
+
+@export("math.reciprocal_no_nan")
+def reciprocal_no_nan(x: TensorLike, name: str | None = None) -> Any:
+    """1 / x, and 0 where x is 0."""
+    with op_scope(name, "reciprocal_no_nan", x) as scope:
+        x = convert(x, name="x")
+        return apply("DivNoNan", convert(1, x.dtype, "one"), x, name=scope)
 
 
 @export(*_paths("scalar_mul"))

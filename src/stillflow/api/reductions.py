@@ -78,6 +78,14 @@ def _deviation(x: TensorLike, axis: TensorLike, keepdims: bool, name: str | None
         return math.sqrt(_variance(x, axis, keepdims, None))
 
 
+def _length(x: TensorLike, axis: TensorLike, keepdims: bool, name: str | None) -> Tensor:
+    with op_scope(name, "EuclideanNorm", x) as scope:
+        x = convert(x)
+        with counting(2):
+            return math.sqrt(reduce_sum(math.square(x), axis, keepdims), scope)
+
+
+_reducer("reduce_euclidean_norm", "The root of the sum of squares", _length, top_level=False)
 _reducer("reduce_logsumexp", "log(sum(exp(x))), without overflow,", _logsumexp)
 _reducer("reduce_variance", "The variance, divided by n,", _variance, top_level=False)
 _reducer("reduce_std", "The standard deviation", _deviation, top_level=False)

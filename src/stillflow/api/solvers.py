@@ -5,6 +5,7 @@ from typing import Any
 from stillflow.api.arguments import TensorLike, counting
 from stillflow.api.namespace import export
 from stillflow.core.apply import apply, convert
+from stillflow.core.graph import op_scope
 from stillflow.core.tensor import Tensor
 from stillflow.ops.common import swap_last_axes
 
@@ -35,6 +36,32 @@ def matrix_solve(matrix: TensorLike, rhs: TensorLike, adjoint: bool = False, nam
 def cholesky(input: TensorLike, name: str | None = None) -> Any:
     """The lower triangular factor of a positive definite matrix, of which only the lower triangle is read."""
     return apply("Cholesky", input, name=name)
+
+
+@export("matrix_triangular_solve", "linalg.triangular_solve")
+def matrix_triangular_solve(
+    matrix: TensorLike, rhs: TensorLike, lower: bool = True, adjoint: bool = False, name: str | None = None
+) -> Any:
+    """`matrix_solve`, reading only the lower or the upper triangle."""
+    with op_scope(name, "MatrixTriangularSolve", matrix, rhs) as scope:
+        matrix = convert(matrix, name="matrix")
+        rhs = convert(rhs, matrix.dtype, "rhs")
+        with counting(1):
+            return matrix_solve(apply("MatrixBandPart", matrix, *((-1, 0) if lower else (0, -1))), rhs, adjoint, scope)
+
+
+@export("cholesky_solve", "linalg.cholesky_solve")
+def cholesky_solve(chol: TensorLike, rhs: TensorLike, name: str | None = None) -> Any:
+    """`matrix_solve`, given the matrix's `cholesky` factor."""
+    with op_scope(name, "cholesky_solve", chol, rhs):
+        return matrix_triangular_solve(chol, matrix_triangular_solve(chol, rhs), adjoint=True)
+
+
+@export("linalg.logdet")
+def logdet(matrix: TensorLike, name: str | None = None) -> Any:
+    """The logarithm of a positive definite matrix's determinant, without overflow."""
+    with op_scope(name, "logdet", matrix):
+        return 2.0 * apply("Sum", apply("Log", apply("MatrixDiagPart", cholesky(matrix))), [-1], keep_dims=False)
 
 
 @export("self_adjoint_eig", "linalg.eigh")
