@@ -71,7 +71,7 @@ def _element(graph: Graph, item: Any, role: str, allow_operation: bool) -> Any:
     try:
         return graph.as_graph_element(item, allow_operation=allow_operation)
     except (KeyError, TypeError, ValueError) as error:
-        kind = ValueError if allow_operation else TypeError
+        kind = ValueError if allow_operation and not isinstance(error, TypeError) else TypeError
         raise kind(
             f"cannot {role} {reprlib.repr(item) if not isinstance(item, Symbolic) else item!r}: {error.args[0]}"
         ) from None

@@ -1,0 +1,1 @@
+"""Gradients through random choices."""
