@@ -1,5 +1,6 @@
 """Ops on the coordinates of sparse tensors, and the product of a sparse matrix and a dense one."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from stillflow.core.registry import Guard, OpDef, Rule
 from stillflow.core.sparse_tensor import SparseTensor
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.core.tensor import Operation, Tensor
-from stillflow.ops.common import index_guard, join, like_first, pass_through, scatter, shape_of, total
+from stillflow.ops.common import alike, axes_below, join, like_first, pass_through, rank_of, scatter, shape_of, total
+from stillflow.ops.elementwise import conj
 from stillflow.ops.gathering import take
 
 _SCIPY_PRODUCTS = 20_000
@@ -108,69 +110,59 @@ OpDef("_RowOrder", "rows: index", _per_row, _order, compiles=False, fresh=True, 
 OpDef("_RowRanks", "rows: index", _per_row, _ranks, compiles=False, fresh=True, calls=30)
 
 
-def _product_shape(indices: Spec, values: Spec, shape: Spec, b: Spec, *, adjoint_a: bool, adjoint_b: bool) -> Spec:
-    dims_.merge(indices.dims, (*dims_.with_rank(values.dims, 1, "values"), 2))
-    rows, inner = dims_.with_rank(shape.sizes("the dense shape"), 2, "the sparse matrix")[:: -1 if adjoint_a else 1]
-    b_inner, columns = dims_.with_rank(b.dims, 2, "the dense matrix")[:: -1 if adjoint_b else 1]
-    dims_.merge_dim(inner, b_inner)
-    return Spec(b.dtype, (rows, columns))
+def _product_shape(rows: Spec, columns: Spec, values: Spec, height: Spec, b: Spec) -> Spec:
+    dims_.with_rank(alike(values, rows, columns).dims, 1, "the entries")
+    dims_.check_min_rank(b.dims, 1, "the dense operand")
+    return Spec(b.dtype, b.dims and (*dims_.with_rank(height.sizes("the height"), 1), *b.dims[1:]))
 
 
-def _product(
-    xp: ArrayModule, indices: Array, values: Array, shape: list[int], b: Array, *, adjoint_a: bool, adjoint_b: bool
-) -> Array:
-    rows, columns, height = indices[:, int(adjoint_a)], indices[:, int(not adjoint_a)], shape[adjoint_a]
-    values, b = values.conj() if adjoint_a else values, b.conj().T if adjoint_b else b
-    if xp is np and len(values) * b.shape[1] > _SCIPY_PRODUCTS and b.dtype != np.float16:
+def _product(xp: ArrayModule, rows: Array, columns: Array, values: Array, height: int, b: Array) -> Array:
+    flat = b.reshape(len(b), width := math.prod(b.shape[1:]))
+    if xp is np and len(values) * width > _SCIPY_PRODUCTS and b.dtype != np.float16:
         from scipy.sparse import coo_array
 
-        return (coo_array((values, (rows, columns)), (height, len(b))) @ b).reshape(height, -1)
-    return scatter(xp, xp.zeros((height, b.shape[1]), b.dtype), rows, values[:, None] * take(xp, b, columns), "add")
-
-
-def _conjugate(x: Any) -> Any:
-    return apply("Conj", x) if x.dtype.is_complex else x
-
-
-def _adjoint(x: Tensor) -> Any:
-    return _conjugate(apply("Transpose", x, [1, 0]))
+        product = coo_array((values, (rows, columns)), (height, len(b))) @ flat
+    else:
+        terms = values[:, None] * take(xp, flat, columns)
+        product = scatter(xp, xp.zeros((height, width), b.dtype), rows, terms, "add")
+    return product.reshape(height, *b.shape[1:])
 
 
 def _values_gradient(op: Operation, grad: Tensor) -> Any:
-    indices, _, _, b = op.inputs
-    flipped = int(op.attrs["adjoint_a"])
-    b = _adjoint(b) if op.attrs["adjoint_b"] else b
-    terms = apply("GatherV2", grad, indices[:, flipped], 0) * _conjugate(
-        apply("GatherV2", b, indices[:, 1 - flipped], 0)
-    )
-    return _conjugate(total(terms, 1)) if flipped else total(terms, 1)
+    rows, columns, _, _, b = op.inputs
+    terms = apply("GatherV2", grad, rows, 0) * conj(apply("GatherV2", b, columns, 0))
+    return total(terms, axes_below(rank_of(terms), 1))
 
 
 def _dense_gradient(op: Operation, grad: Tensor) -> Any:
-    product = apply(op.type, *op.inputs[:3], grad, adjoint_a=not op.attrs["adjoint_a"], adjoint_b=False)
-    return _adjoint(product) if op.attrs["adjoint_b"] else product
+    rows, columns, values, _, b = op.inputs
+    return apply(op.type, columns, rows, conj(values), shape_of(b)[0], grad)
 
 
-_COORDINATES = index_guard(0, lambda indices, values, shape, b, **_: np.array(shape))
+def _in_matrix(xp: ArrayModule, rows: Array, columns: Array, values: Array, height: int, b: Array) -> Any:
+    if not rows.size:
+        return xp.array(True)
+    return (rows.min() >= 0) & (columns.min() >= 0) & (rows.max() < height) & (columns.max() < len(b))
 
 
-def _are_coordinates(xp: ArrayModule, indices: Array, values: Array, shape: list[int], *_: Array, **__: Any) -> Array:
-    # NumPy compares with a pair of limits many times slower than it reduces each column.
-    rows, columns = (indices[:, axis].max(initial=-1) < size for axis, size in enumerate(shape))
-    return rows & columns & (indices.min(initial=0) >= 0)
+def _outside_matrix(rows: Array, columns: Array, values: Array, height: int, b: Array) -> str:
+    return _fault(np.stack([rows, columns], 1), np.array([height, len(b)]), ordered=False)
 
 
+# Row i of the result sums `values[k] * b[columns[k]]` over the k for which `rows[k]` is i.
 OpDef(
-    "SparseTensorDenseMatMul",
-    "a_indices: index, a_values: T, a_shape: static index, b: T",
+    "_SparseProduct",
+    "rows: index, columns: index, values: T, height: static scalar, b: T",
     _product_shape,
     _product,
-    (None, _values_gradient, None, _dense_gradient),
+    (None, None, _values_gradient, None, _dense_gradient),
     dtypes.NUMBER,
-    guard=_COORDINATES._replace(holds=_are_coordinates),
+    guard=Guard((0, 1), _in_matrix, _outside_matrix),
     fresh=True,
     calls=12,
-    touches=lambda indices, values, shape, b, output: (values.size or 0) * (output.dims[1] or 0) // 4,
+    touches=lambda rows, columns, values, height, b, output: (
+        (rows.size or 0) * (dims_.size(b.dims and b.dims[1:]) or 0) // 4
+    ),
 )
 
 

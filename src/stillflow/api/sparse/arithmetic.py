@@ -10,12 +10,14 @@ from stillflow.api.arguments import TensorLike, counting, either
 from stillflow.api.namespace import export, named
 from stillflow.api.sparse.conversion import as_sparse, export_sparse
 from stillflow.api.sparse.rearranging import axis_mask, retain
+from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.apply import apply, convert
 from stillflow.core.graph import op_scope
 from stillflow.core.sparse_tensor import SparseTensor, SparseTensorValue
 from stillflow.core.tensor import Tensor
 from stillflow.ops.common import join, total
+from stillflow.ops.elementwise import conj
 from stillflow.ops.sparse import checked_indices, require, strides
 
 
@@ -26,8 +28,20 @@ def sparse_dense_matmul(
     """The product of a sparse matrix and a dense one. Entries may come in any order, and repeats add up."""
     a = as_sparse(sp_a)
     with op_scope(name, "SparseTensorDenseMatMul", a, b):
-        flags = {"adjoint_a": bool(adjoint_a), "adjoint_b": bool(adjoint_b)}
-        return apply("SparseTensorDenseMatMul", *a._components(), convert(b, name="b"), name=None, **flags)
+        b = convert(b, name="b")
+        outer, known = int(bool(adjoint_a)), dims_.with_rank(a.dense_shape.spec.vector("the shape"), 2, "sp_a")
+        dims_.merge_dim(known[1 - outer], dims_.with_rank(b.spec.dims, 2, "b")[bool(adjoint_b)])
+        with counting(1):
+            b = arrays.transpose(conj(b), [1, 0]) if adjoint_b else b
+            sizes, wanted = arrays.ensure_shape(a.dense_shape, [2]), arrays.shape(b, out_type=dtypes.int64)
+            fits = math.equal(sizes[1 - outer], arrays.ensure_shape(wanted, [2])[0])
+            height = require(sizes[outer], fits, "cannot multiply the shapes {} and {}", sizes, wanted)
+            # Adding zero makes each column contiguous, and so several times faster to check and to read.
+            rows, columns = (arrays.ensure_shape(a.indices, [None, 2])[:, axis] + 0 for axis in (outer, 1 - outer))
+            values = conj(a.values) if adjoint_a else a.values
+            product = apply("_SparseProduct", rows, columns, values, height, b, name="SparseTensorDenseMatMul")
+        product.set_shape([known[outer], None])
+        return product
 
 
 @export("sparse_matmul")

@@ -5,7 +5,6 @@ from typing import Any
 from stillflow.api import arrays, constants, indexing, math, nn, reductions
 from stillflow.api.arguments import TensorLike, as_list, counting
 from stillflow.api.namespace import export, named
-from stillflow.api.sparse.arithmetic import sparse_dense_matmul
 from stillflow.api.sparse.conversion import as_sparse
 from stillflow.api.sparse.rearranging import fill_empty_rows, reshape, retain
 from stillflow.core import dtypes
@@ -18,19 +17,18 @@ from stillflow.ops.common import join
 
 def _combine(data: Tensor, rows: Any, segments: Any, weights: Any, combiner: str, count: Any, name: str) -> Any:
     """Sums weighted rows of the data into sorted segments, as a product with the sparse matrix of the weights."""
-    segments = apply("_SortedIds", math.cast(segments, dtypes.int64))
-    count = reductions.reduce_max(join([-1], segments)) + 1 if count is None else math.cast(count, dtypes.int64)
-    shape = arrays.shape(data, out_type=dtypes.int64)
+    segments = apply("_SortedIds", segments)
+    count = reductions.reduce_max(join([-1], segments)) + 1 if count is None else count
     entries = constants.ones_like(segments, data.dtype) if weights is None else math.cast(weights, data.dtype)
-    matrix = SparseTensor(arrays.stack([segments, math.cast(rows, dtypes.int64)], 1), entries, [count, shape[0]])
-    result = sparse_dense_matmul(matrix, arrays.reshape(data, [shape[0], reductions.reduce_prod(shape[1:])]))
-    if combiner != "sum":
-        sizes = apply("UnsortedSegmentSum", entries if combiner == "mean" else entries * entries, segments, count)
-        sizes = math.maximum(sizes, 1) if weights is None else sizes
-        result /= arrays.expand_dims(sizes if combiner == "mean" else math.sqrt(sizes), 1)
-    result = arrays.reshape(result, join([count], shape[1:]), name)
-    result.set_shape([None] + data.shape[1:])  # noqa: RUF005
-    return result
+    if combiner == "sum":
+        return apply("_SparseProduct", segments, rows, entries, count, data, name=name)
+    sizes = apply("UnsortedSegmentSum", entries if combiner == "mean" else entries * entries, segments, count)
+    sizes = sizes if combiner == "mean" else math.sqrt(sizes)
+    if weights is None:
+        return apply("_SparseProduct", segments, rows, 1 / indexing.gather(sizes, segments), count, data, name=name)
+    # With weights, an empty segment is 0 / 0.
+    sizes = arrays.reshape(sizes, join([-1], constants.ones([arrays.rank(data) - 1], dtypes.int32)))
+    return apply("RealDiv", apply("_SparseProduct", segments, rows, entries, count, data), sizes, name=name)
 
 
 def _segment_function(kind: str, doc: str) -> None:
@@ -44,8 +42,6 @@ def _segment_function(kind: str, doc: str) -> None:
         with op_scope(name, "SparseSegment" + kind.title().replace("_", ""), data, indices, segment_ids) as scope:
             data, indices, segment_ids = convert(data), convert(indices), convert(segment_ids)
             count = None if num_segments is None else convert(num_segments)
-            if not (indices.dtype.is_integer and segment_ids.dtype.is_integer):
-                raise TypeError("indices and segment_ids must be integers")
             with counting(1):
                 return _combine(data, indices, segment_ids, None, kind, count, scope)
 
