@@ -8,13 +8,13 @@ from stillflow.api.distributions.distribution import (
     FIRST_DISTRIBUTIONS,
     NOT_REPARAMETERIZED,
     Distribution,
-    RegisterKL,
     Scalar,
     checked,
     counting_either,
     old_names,
     paths,
 )
+from stillflow.api.distributions.divergence import RegisterKL
 from stillflow.api.namespace import export
 from stillflow.core import dtypes
 from stillflow.core.apply import apply, convert

@@ -1,18 +1,18 @@
-"""The base class of distributions, and the table of divergences between them."""
+"""The base class of distributions."""
 
 import abc
 import contextlib
 import functools
-import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self, TypeVar
 
-from stillflow.api import arrays, assertions, framework, math, reductions
+from stillflow.api import arrays, framework, math, reductions
 from stillflow.api.arguments import TensorLike, counting
+from stillflow.api.distributions.divergence import kl_divergence
 from stillflow.api.namespace import export, publish
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes, releases
-from stillflow.core.apply import apply, convert, index_tensor
+from stillflow.core.apply import convert, index_tensor
 from stillflow.core.graph import op_scope
 from stillflow.core.shapes import TensorShape
 from stillflow.core.tensor import Tensor
@@ -371,50 +371,6 @@ class Scalar(Distribution):
         ops = 4 if self.batch_shape.is_fully_defined() else 2 + 2 * len(self._graph_parents)
         with counting_either(ops, first_ops):
             return join([n], self.batch_shape_tensor())
-
-
-_DIVERGENCES: dict[tuple[type, type], Callable[..., Any]] = {}
-
-
-@export(*paths("RegisterKL"))
-class RegisterKL:
-    """Decorates the function `(a, b, name=None)` that gives the divergence between two classes of distribution."""
-
-    def __init__(self, dist_cls_a: type, dist_cls_b: type) -> None:
-        self._key = dist_cls_a, dist_cls_b
-
-    def __call__(self, kl_fn: _T) -> _T:
-        if not callable(kl_fn):
-            raise TypeError(f"a divergence must be a function, not {kl_fn!r}")
-        if self._key in _DIVERGENCES:
-            raise ValueError(f"{' and '.join(cls.__name__ for cls in self._key)} already have a divergence")
-        _DIVERGENCES[self._key] = kl_fn
-        return kl_fn
-
-
-@export(*paths("kl_divergence"))
-def kl_divergence(
-    distribution_a: Any, distribution_b: Any, allow_nan_stats: bool = True, name: str | None = None
-) -> Any:
-    """KL(a || b), from the function registered for the nearest classes. Unless allowed, NaN is an error."""
-    first, second = (list(enumerate(inspect.getmro(type(x)))) for x in (distribution_a, distribution_b))
-    found = [(i + j, i, _DIVERGENCES[a, b]) for i, a in first for j, b in second if (a, b) in _DIVERGENCES]
-    if not found:
-        raise NotImplementedError(f"no divergence is registered for {first[0][1].__name__} and {second[0][1].__name__}")
-    with op_scope("KullbackLeibler", None):
-        divergence = min(found)[2](distribution_a, distribution_b, name=name)
-        if allow_nan_stats:
-            return divergence
-        complaint = f"the divergence of {distribution_a.name} from {distribution_b.name} is NaN"
-        return checked(divergence, assertions.assert_equal(apply("IsNan", divergence), False, message=complaint))
-
-
-@export("contrib.distributions.kl")
-def kl(
-    dist_a: Any, dist_b: Any, allow_nan: bool = False, name: str | None = None, allow_nan_stats: bool | None = None
-) -> Any:
-    """The first name of `kl_divergence`, which did not allow NaN by default."""
-    return kl_divergence(dist_a, dist_b, allow_nan if allow_nan_stats is None else allow_nan_stats, name)
 
 
 def checked(x: TensorLike, *checks: Any, name: str | None = None) -> Any:

@@ -22,8 +22,8 @@ DENSIFYING_STOPS_GRADIENTS = releases.Behaviour(last=(1, 13))
 
 _T = TypeVar("_T")
 
-publish(SparseTensor, "SparseTensor", "sparse.SparseTensor")
-publish(SparseTensorValue, "SparseTensorValue")
+publish(SparseTensor, "SparseTensor", "sparse.SparseTensor", "python.framework.sparse_tensor.SparseTensor")
+publish(SparseTensorValue, "SparseTensorValue", "python.framework.sparse_tensor.SparseTensorValue")
 
 
 def export_sparse(name: str) -> Callable[[_T], _T]:
