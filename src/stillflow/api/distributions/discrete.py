@@ -16,12 +16,14 @@ from stillflow.api.distributions.distribution import (
 )
 from stillflow.api.distributions.divergence import RegisterKL
 from stillflow.api.namespace import export
-from stillflow.core import dtypes
+from stillflow.core import dtypes, releases
 from stillflow.core.apply import apply, convert
 from stillflow.core.graph import op_scope
 from stillflow.core.shapes import TensorShape
 from stillflow.core.tensor import Tensor
 from stillflow.ops.common import join, only_where
+
+CATEGORICAL_TRANSPOSES_BY_RANK = releases.Behaviour(last=(1, 12))
 
 
 def _given(logits: TensorLike, probs: TensorLike) -> Tensor:
@@ -170,7 +172,7 @@ class Categorical(_Discrete):
             with counting_either(3, 3):
                 rows = arrays.reshape(rows, [-1, self.event_size])
         draws = random.multinomial(rows, n, seed)
-        with counting_either(7, 14):
+        with counting_either(13 if CATEGORICAL_TRANSPOSES_BY_RANK else 7, 14):
             return math.cast(arrays.reshape(arrays.transpose(draws), join([n], self.batch_shape_tensor())), self.dtype)
 
     def _classes(self, x: Tensor, table: Tensor) -> tuple[Any, Any]:
