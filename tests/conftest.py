@@ -1,6 +1,10 @@
+import contextlib
+
 import pytest
 
 import stillflow as tf
+from stillflow.core import graph, releases
+from stillflow.runtime import eager as eager_runtime
 from stillflow.runtime.xla import backend
 
 
@@ -16,6 +20,28 @@ def _isolated(monkeypatch, tmp_path_factory, request):
     monkeypatch.setenv("STILLFLOW_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.delenv("STILLFLOW_EXECUTOR", raising=False)
     tf.reset_default_graph()
+
+
+@contextlib.contextmanager
+def eager_mode():
+    switches = [value for value in vars(releases).values() if isinstance(value, releases.Switch)]
+    eager_runtime.eager.cache_clear()
+    graph.reset_default_graph()
+    tf.compat.v1.enable_eager_execution()
+    try:
+        yield
+    finally:
+        for switch in switches:
+            switch.chosen = None
+        graph.reset_default_graph()
+
+
+@pytest.fixture
+def eager(request):
+    if "executor" in request.fixturenames:
+        request.getfixturevalue("executor")
+    with eager_mode():
+        yield
 
 
 @pytest.fixture(params=["numpy", "xla"])

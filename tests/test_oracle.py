@@ -1,6 +1,7 @@
 """Replays the table of cases against what real TensorFlow did."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -89,6 +90,19 @@ def test_case(release, case, expected, mode, monkeypatch):
     if not loose:
         assert "other count" in case or seen["ops"] == expected["ops"]
         assert "other name" in case or seen["names"] == expected["names"]
+
+
+def also_eager():
+    """The cases of graphs that mean the same in eager mode."""
+    only_in_graphs = re.compile(
+        r"placeholder|[Vv]ariable|seed|run\(|gradients|hessians|\.name|\.op\b|layers|[Cc]ell|rnn|graph only"
+    )
+    return [p for p in recorded() if "dtypes" in (p.values[2] or ()) and not only_in_graphs.search(p.values[1])]
+
+
+@pytest.mark.parametrize(("release", "case", "expected"), also_eager())
+def test_case_in_eager_mode(release, case, expected, monkeypatch, request):
+    test_eager_case(release, case, expected, "numpy", monkeypatch, request)
 
 
 @pytest.mark.parametrize(("release", "case", "expected"), list(recorded(eager=True)))

@@ -10,9 +10,10 @@ tensors, which are run and differentiated, or plain values. It may use `tf`, `np
 
 Comments on its first line say `releases: 0.12 1.7` (the default is 1.15), `other count` where stillflow does not
 count TensorFlow's number of ops, `other name` where the result is not named as in TensorFlow, and `raises`.
+An eager case says `first order` if TensorFlow fails on its second derivatives.
 
 A case that says `eager`, and every case on 2.0, runs in eager mode: what is fed is then a watched constant, `run` reads
-values, and tapes take the gradients.
+values, and tapes take the gradients. stillflow also replays the other cases so, unless they say `graph only`.
 """
 
 import ast
@@ -215,10 +216,12 @@ def _observe(scene, graph, case, orders):
         "shapes": [None if t.get_shape().ndims is None else t.get_shape().as_list() for t in tensors],
     }
     derivatives = [[tf.convert_to_tensor(tensor) for tensor in tensors]]
-    for _ in range(orders):
+    # TensorFlow 1 loses second derivatives in its loops and tensor arrays.
+    loses = any(op.type == "Enter" or op.type.startswith("TensorArray") for op in graph.get_operations())
+    for _ in range(min(orders, 1) if loses else orders):
         try:
             derivatives.append(scene.gradients(derivatives[-1]))
-        except (LookupError, TypeError):  # There is no gradient, or none of this order.
+        except LookupError:
             break
     present = [[tensor for tensor in order if tensor is not None] for order in derivatives]
     results = [iter(order) for order in scene.run(present)]

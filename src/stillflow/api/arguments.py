@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from stillflow.core.errors import UnsupportedError
-from stillflow.core.graph import get_default_graph
+from stillflow.core.graph import Graph, get_default_graph
 
 TensorLike: TypeAlias = Any
 """A tensor, a variable, an array, a Python value, or a list of these."""
@@ -29,10 +29,17 @@ def as_list(values: Any) -> list[Any]:
     return list(values) if isinstance(values, list | tuple) else [values]
 
 
-@contextlib.contextmanager
-def counting(ops: int) -> Iterator[None]:
+_NOT_COUNTING = contextlib.nullcontext()
+
+
+def counting(ops: int) -> contextlib.AbstractContextManager[None]:
     """Whatever the block builds, TensorFlow builds from this many ops. The seeds of later ops depend on that."""
     graph = get_default_graph()
+    return _NOT_COUNTING if graph.is_eager else _counting(graph, ops)
+
+
+@contextlib.contextmanager
+def _counting(graph: Graph, ops: int) -> Iterator[None]:
     expected = graph.version + ops
     yield
     graph.count_ops(expected - graph.version)

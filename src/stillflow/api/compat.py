@@ -1,4 +1,4 @@
-"""`tf.compat`, and the switches with which late programs ask for the behaviour of TensorFlow 1."""
+"""The text helpers of `tf.compat`."""
 
 from typing import Any
 
@@ -21,14 +21,3 @@ def as_text(bytes_or_text: bytes | str, encoding: str = "utf-8") -> str:
 def as_str_any(value: Any) -> str:
     """`str`, except that bytes are decoded."""
     return as_text(value) if isinstance(value, bytes) else str(value)
-
-
-@export("disable_v2_behavior", "disable_eager_execution")
-def disable_v2_behavior() -> None:
-    """Asks for graphs and sessions, which is how every release that stillflow imitates starts."""
-
-
-@export("executing_eagerly")
-def executing_eagerly() -> bool:
-    """False: ops build a graph."""
-    return False

@@ -12,6 +12,7 @@ from stillflow.core import dtypes, releases
 from stillflow.core.apply import apply, constant_op, convert, first_dtype, shape_tensor
 from stillflow.core.arrays import constant_array
 from stillflow.core.dtypes import DType
+from stillflow.core.eager_tensor import EagerTensor
 from stillflow.core.graph import get_default_graph, op_scope
 from stillflow.core.operand import Symbolic
 from stillflow.core.shapes import as_dims
@@ -25,12 +26,17 @@ def constant(
     value: Any, dtype: Any = None, shape: Any = None, name: str | None = "Const", verify_shape: bool = False
 ) -> Tensor:
     """A constant. If `shape` has room for more elements than `value` has, the last one repeats."""
-    if isinstance(value, Symbolic):
+    if isinstance(value, EagerTensor) and shape is None:
+        return convert(value, dtype)
+    eagerly = get_default_graph().is_eager
+    if isinstance(value, Symbolic) and not (isinstance(value, EagerTensor) or (eagerly and hasattr(value, "numpy"))):
         raise TypeError(f"tf.constant takes Python or NumPy values, not {value!r}; use tf.identity")
     array = constant_array(value, None if dtype is None else dtypes.base(dtype))
     if shape is not None and (dims := _whole_dims(shape)) != array.shape:
         if verify_shape:
             raise TypeError(f"expected a value of shape {dims}, but got one of shape {array.shape}")
+        if eagerly and array.size not in (1, math.prod(dims)):
+            raise TypeError(f"in eager mode {array.size} elements cannot fill the shape {dims}")
         if (spare := math.prod(dims) - array.size) < 0 and array.size > 1:
             raise ValueError(f"{array.size} elements do not fit the shape {dims}")
         last = array.ravel()[-1:].reshape(()) if array.size else zero(array.dtype)

@@ -12,6 +12,7 @@ from stillflow.core import dtypes
 from stillflow.core.arrays import string_array
 from stillflow.core.graph import Graph
 from stillflow.core.indexed_slices import IndexedSlices, IndexedSlicesValue
+from stillflow.core.narrow import as_fetched
 from stillflow.core.operand import Symbolic
 from stillflow.core.sparse_tensor import SparseTensor, SparseTensorValue
 from stillflow.core.spec import Array
@@ -20,37 +21,6 @@ from stillflow.runtime.dispatch import Dispatcher
 from stillflow.runtime.engine import Engine
 from stillflow.runtime.plan import Plan
 from stillflow.runtime.source import Source
-
-
-class NarrowArray(np.ndarray[Any, Any]):
-    """A fetched array whose last axis has size 1. With one element it converts to a number, as before NumPy 2.4."""
-
-    def _number(self) -> Any:
-        return self.item() if self.size == 1 else np.asarray(self)
-
-    def __float__(self) -> float:
-        return float(self._number())
-
-    def __int__(self) -> int:
-        return int(self._number())
-
-    def __complex__(self) -> complex:
-        return complex(self._number())
-
-    def __array_wrap__(self, array: Array, context: Any = None, return_scalar: bool = False) -> Any:
-        return as_fetched(np.asarray(array))
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return np.asarray(self).__reduce_ex__(protocol)
-
-    def __repr__(self) -> str:
-        return repr(np.asarray(self))
-
-
-def as_fetched(array: Array) -> Any:
-    if not array.ndim:
-        return array[()]
-    return array.view(NarrowArray) if array.shape[-1] == 1 else array
 
 
 def freeze(fetches: Any) -> tuple[Hashable, ...]:

@@ -1,6 +1,7 @@
 """Graphs, scopes, collections, dtypes and errors."""
 
-from collections.abc import Iterable, ValuesView
+import contextlib
+from collections.abc import Iterable, Iterator, ValuesView
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -9,8 +10,16 @@ from stillflow.api.arguments import TensorLike, as_list
 from stillflow.api.namespace import export, publish
 from stillflow.core import dtypes, errors
 from stillflow.core.apply import apply, convert
-from stillflow.core.defaults import get_default_session
-from stillflow.core.graph import Graph, get_default_graph, graph_of, op_scope, reset_default_graph
+from stillflow.core.defaults import get_default_session, tapes_paused
+from stillflow.core.graph import (
+    Graph,
+    get_default_graph,
+    get_real_graph,
+    graph_of,
+    op_scope,
+    reset_default_graph,
+    scope_in,
+)
 from stillflow.core.indexed_slices import IndexedSlices, IndexedSlicesValue
 from stillflow.core.operand import Symbolic
 from stillflow.core.shapes import Dimension, TensorShape
@@ -23,8 +32,9 @@ for _class in errors.OpError.__subclasses__():
 _item: Any
 for _item in (Graph, Operation, Tensor, IndexedSlices, IndexedSlicesValue, Dimension, TensorShape):
     publish(_item, _item.__name__)
-for _item in (get_default_graph, get_default_session, reset_default_graph):
+for _item in (get_default_session, reset_default_graph):
     publish(_item, _item.__name__)
+publish(get_real_graph, "get_default_graph")
 publish(errors.OpError, "OpError", "errors.OpError")
 publish(dtypes.DType, "DType", "dtypes.DType")
 publish(dtypes.as_dtype, "as_dtype", "dtypes.as_dtype")
@@ -37,7 +47,13 @@ def _graph_def(ops: list[Operation], add_shapes: bool) -> Any:
     return graph_def(ops, add_shapes)
 
 
-Graph.serialize = _graph_def
+def _eager() -> Graph:
+    from stillflow.runtime.eager import eager
+
+    return eager()
+
+
+Graph.serialize, Graph.eager = _graph_def, _eager
 
 
 @export("GraphKeys")
@@ -77,7 +93,7 @@ def name_scope(name: str | None, default_name: str | None = None, values: Any = 
     """Prefixes the names of new ops, in the graph of `values`."""
     if name is None and default_name is None and values is not None:
         raise ValueError("give name or default_name")
-    return op_scope(name, default_name, *(values or ()))
+    return scope_in(graph_of(values or ()), default_name if name is None else name)
 
 
 @export("op_scope")
@@ -93,9 +109,18 @@ def control_dependencies(control_inputs: Iterable[Any] | None) -> AbstractContex
 
 
 @export("init_scope")
-def init_scope() -> AbstractContextManager[None]:
-    """Frees the ops that are created inside from the current control dependencies."""
-    return control_dependencies(None)
+@contextlib.contextmanager
+def init_scope() -> Iterator[None]:
+    """Leaves all control dependencies, branches, loops, tapes and function traces. The name scope stays."""
+    graph = get_default_graph()
+    outer = Graph.eager() if graph.is_function else graph
+    with (
+        outer.as_default(),
+        outer.scopes.override(name=graph.scopes.name),
+        outer.control_dependencies(None),
+        tapes_paused(),
+    ):
+        yield
 
 
 @export("device")
@@ -198,6 +223,8 @@ def gate(tensors: Any, name: str | None = None, control_inputs: Any = None) -> l
         item if item is None or isinstance(item, Operation | IndexedSlices) else convert(item) for item in tensors
     ]
     present = [item for item in tensors if item is not None]
+    if graph_of(present).is_eager:
+        return list(tensors)
     if not present:
         raise ValueError("tf.tuple needs at least one tensor")
     with op_scope(name, "tuple", *present), control_dependencies([group(present, as_list(control_inputs or []))]):

@@ -7,8 +7,9 @@ from stillflow.api.arguments import TensorLike, as_list
 from stillflow.api.namespace import export
 from stillflow.api.variables import Variable
 from stillflow.autodiff.reverse import Gradient, backpropagate
-from stillflow.core.apply import convert
-from stillflow.core.graph import op_scope
+from stillflow.core.apply import convert, localize
+from stillflow.core.eager_tensor import EagerTensor
+from stillflow.core.graph import graph_of, op_scope
 from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.core.tensor import Tensor
 
@@ -49,33 +50,43 @@ def gradients(
     if unconnected_gradients not in (UnconnectedGradients.NONE, UnconnectedGradients.ZERO):
         raise ValueError(f"unconnected_gradients must be 'none' or 'zero', not {unconnected_gradients!r}")
     ys, xs = as_list(ys), as_list(xs)
+    if graph_of(ys).is_eager:
+        raise RuntimeError(
+            "tf.gradients is not supported when eager execution is enabled. Use tf.GradientTape instead."
+        )
     given = [None] * len(ys) if grad_ys is None else as_list(grad_ys)
     if len(given) != len(ys):
         raise ValueError(f"there are {len(given)} grad_ys for {len(ys)} ys")
     with op_scope(name, "gradients", *ys, *xs):
-        seeds = [(y, _seed(y, grad)) for y, grad in zip(map(convert, ys), given, strict=True)]
-        sources = [_source(x) for x in xs]
+        seeds = [(y, seed_for(y, grad)) for y, grad in zip(map(as_target, ys), given, strict=True)]
+        sources = [as_source(x) for x in xs]
         stops = [] if stop_gradients is None else as_list(stop_gradients)
-        found: list[Any] = backpropagate(seeds, sources, [_source(x) for x in stops])
+        found: list[Any] = backpropagate(seeds, sources, [as_source(x) for x in stops])
         if unconnected_gradients == UnconnectedGradients.ZERO:
             return [constants.zeros_like(x) if grad is None else grad for x, grad in zip(xs, found, strict=True)]
         return found
 
 
-def _source(x: TensorLike) -> Tensor:
-    return x.handle if isinstance(x, Variable) else convert(x)
+def as_target(y: TensorLike) -> Tensor:
+    tensor = convert(y)
+    return localize(tensor, tensor.graph)
 
 
-def _seed(y: Tensor, grad: Any) -> Gradient:
+def as_source(x: TensorLike) -> Tensor:
+    tensor = x.handle if isinstance(x, Variable) else convert(x)
+    return localize(tensor, tensor.graph) if isinstance(tensor, EagerTensor) else tensor
+
+
+def seed_for(y: Tensor, grad: Any) -> Gradient:
     if grad is None:
-        if y.dtype.is_complex:
-            raise TypeError(f"the gradient of the complex tensor {y.name!r} needs grad_ys")
+        if y.dtype.is_complex and not isinstance(y, EagerTensor):
+            raise TypeError(f"the gradient of the complex tensor {y!r} needs grad_ys")
         return constants.ones_like(y)
     if isinstance(grad, IndexedSlices):
         return grad
     grad = convert(grad, name="grad_ys")
     if grad.spec.dtype is not y.spec.dtype:
-        raise TypeError(f"the gradient given for {y.name!r} is {grad.dtype.name}, and must be {y.spec.dtype.name}")
+        raise TypeError(f"the gradient given for {y!r} is {grad.dtype.name}, and must be {y.spec.dtype.name}")
     broadcast: Tensor = arrays.broadcast_to(grad, arrays.shape(y))
     return broadcast
 

@@ -68,5 +68,5 @@ def map_structure(
     return pack_sequence_as(structure[0], [func(*leaves) for leaves in columns], expand_composites)
 
 
-for _name in "flatten_up_to", "map_structure_up_to":
-    publish(getattr(tree, _name), f"contrib.framework.nest.{_name}")
+flatten_up_to = publish(tree.flatten_up_to, "contrib.framework.nest.flatten_up_to")
+publish(tree.map_structure_up_to, "contrib.framework.nest.map_structure_up_to")

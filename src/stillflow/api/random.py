@@ -16,7 +16,7 @@ _DEFAULT_GRAPH_SEED = 87654321
 @export("set_random_seed", "random.set_random_seed")
 def set_random_seed(seed: int | None) -> None:
     """Makes the default graph's later random ops repeatable."""
-    get_default_graph().seed = seed
+    get_default_graph().set_seed(seed)
 
 
 @export("get_seed", "random.get_seed")
@@ -26,7 +26,7 @@ def get_seed(op_seed: int | None) -> tuple[int, int] | tuple[None, None]:
     if graph.seed is None and op_seed is None:
         return None, None
     first = int(_DEFAULT_GRAPH_SEED if graph.seed is None else graph.seed) % _MODULUS
-    second = int(graph.version if op_seed is None else op_seed) % _MODULUS
+    second = int(graph.op_seed() if op_seed is None else op_seed) % _MODULUS
     return (0, _MODULUS) if first == second == 0 and releases.ZERO_SEEDS_ARE_REPLACED else (first, second)
 
 

@@ -10,7 +10,7 @@ from stillflow.api.fetches import Call, freeze
 from stillflow.api.namespace import export
 from stillflow.core.defaults import pushed, stacks
 from stillflow.core.errors import OpError, ResourceExhaustedError, UnsupportedError
-from stillflow.core.graph import Graph, get_default_graph
+from stillflow.core.graph import Graph, get_real_graph
 from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.runtime.engine import Engine
 
@@ -52,7 +52,7 @@ class Session:
             if type(config).__name__ != "ConfigProto":
                 raise TypeError(f"config must be a tf.ConfigProto, not {config!r}")
             _warn_of_settings(config)
-        self.graph = graph or get_default_graph()
+        self.graph = graph or get_real_graph()
         self._engine: Engine | None = Engine(use_gpu=config is None or config.device_count.get("GPU") != 0)
         self._calls: dict[Hashable, Call] = {}
         self._contexts: list[contextlib.ExitStack] = []

@@ -6,7 +6,7 @@ import enum
 import functools
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -109,6 +109,7 @@ class _Position(threading.local):
     def __init__(self) -> None:
         self.scope = VariableScope(False)
         self.root = _Visits()
+        self.store: EagerVariableStore | None = None
         self.journal: list[tuple[_Visits, dict[str, Any]]] | None = None
 
     def visits(self, name: str) -> _Visits:
@@ -162,6 +163,32 @@ def _directory() -> _Directory:
     if not holder:
         holder.append(_Directory())
     return holder[0]
+
+
+@export("contrib.eager.EagerVariableStore")
+class EagerVariableStore:
+    """In eager mode `get_variable` makes a new variable each time, unless one of these keeps them by name."""
+
+    def __init__(self) -> None:
+        self._variables: dict[str, Variable] = {}
+
+    @contextlib.contextmanager
+    def as_default(self) -> Iterator[None]:
+        position = _directory().position
+        outer, position.store = position.store, self
+        try:
+            yield
+        finally:
+            position.store = outer
+
+    def variables(self) -> list[Variable]:
+        return [self._variables[name] for name in sorted(self._variables)]
+
+    def trainable_variables(self) -> list[Variable]:
+        return [variable for variable in self.variables() if variable.trainable]
+
+    def non_trainable_variables(self) -> list[Variable]:
+        return [variable for variable in self.variables() if not variable.trainable]
 
 
 @export("get_variable_scope")
@@ -314,6 +341,9 @@ def _get(
 ) -> Variable:
     refuse(partitioner=partitioner)
     variables, dims = _directory().variables, as_dims(shape)
+    if (graph := get_default_graph()).is_eager or graph.is_function:
+        store = _directory().position.store
+        variables, reuse = {} if store is None else store._variables, AUTO_REUSE
     if (found := variables.get(name)) is not None:
         if not reuse:
             advice = "pass reuse=True or tf.AUTO_REUSE to its scope, or start again with tf.reset_default_graph()"
@@ -325,7 +355,7 @@ def _get(
         raise ValueError(f"Variable {name} does not exist, or was not made by tf.get_variable; try reuse=tf.AUTO_REUSE")
     value = _initial_value(name, dims, dtype, initializer)
     variable = variables[name] = Variable(value, name=name, dtype=dtype, **options)
-    if regularizer:
+    if regularizer and not variable.holds_value:
         with variable.graph.name_scope(f"{name}/Regularizer/"), variable.graph.control_dependencies(None):
             if (loss := regularizer(variable)) is not None:
                 variable.graph.add_to_collection(GraphKeys.REGULARIZATION_LOSSES, convert(loss))

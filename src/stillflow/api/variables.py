@@ -1,25 +1,31 @@
-"""Variables. Their values live in sessions."""
+"""Variables. Their values live in sessions, or in eager mode with them."""
 
 import enum
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from stillflow.api import arrays, constants, indexing
 from stillflow.api.arguments import TensorLike, counting, refuse
-from stillflow.api.framework import GraphKeys, get_collection, group
+from stillflow.api.framework import GraphKeys, get_collection, group, init_scope
 from stillflow.api.namespace import export, named
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes, releases
-from stillflow.core.apply import apply, convert
-from stillflow.core.defaults import run_in_session
+from stillflow.core.apply import apply, convert, first_dtype
+from stillflow.core.defaults import run_in_session, tapes_paused
 from stillflow.core.dtypes import DType
-from stillflow.core.graph import Graph, graph_of, op_scope
+from stillflow.core.eager_tensor import show
+from stillflow.core.graph import Graph, get_default_graph, graph_of, op_scope
 from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.core.operand import Operand
 from stillflow.core.shapes import TensorShape, as_dims
 from stillflow.core.tensor import Operation, Tensor
+from stillflow.ops.control import lift
 
 _OPS_IN_A_GUARD = 9
+_serials = itertools.count()
 
 
 @export("VariableSynchronization")
@@ -40,7 +46,7 @@ def is_trainable(trainable: bool | None, synchronization: Any) -> bool:
     return synchronization is not VariableSynchronization.ON_READ if trainable is None else bool(trainable)
 
 
-@export("Variable")
+@export("Variable", "contrib.eager.Variable")
 class Variable(Operand):
     """State that lasts from one run to the next.
 
@@ -70,11 +76,23 @@ class Variable(Operand):
             raise ValueError("a variable needs an initial value")
         if not isinstance(collections, list | tuple | set | None):
             raise ValueError(f"collections must be a list of collection names, not {collections!r}")
+        self.serial = next(_serials)
         self.trainable = is_trainable(trainable, synchronization)
         self.synchronization, self.aggregation = synchronization, aggregation
         self.constraint = constraint
-        self.is_resource = bool(use_resource)
         graph = graph_of([initial_value])
+        self.holds_value = graph.is_eager or graph.is_function
+        """It belongs to eager mode, and needs no session."""
+        if self.holds_value:
+            self.is_resource = True
+            self._start(graph, initial_value, name, dtype, shape)
+            return
+        in_function = graph.scopes.block is not None and graph.scopes.block.in_order
+        self.is_resource = use_resource = in_function or bool(
+            releases.RESOURCE_VARIABLES if use_resource is None else use_resource
+        )
+        if in_function and isinstance(initial_value, Tensor):
+            lift(initial_value)
         with op_scope(name, "Variable", initial_value) as scope, graph.control_dependencies(None):
             if callable(initial_value) or use_resource:
                 early = int(bool(releases.VARIABLE_PRECEDES_ITS_INITIALIZER))
@@ -96,17 +114,30 @@ class Variable(Operand):
         names = [GraphKeys.GLOBAL_VARIABLES] if collections is None else collections
         graph.add_to_collections([*names, *[GraphKeys.TRAINABLE_VARIABLES] * self.trainable], self)
 
+    def _start(self, graph: Any, initial_value: Any, name: str | None, dtype: Any, shape: Any) -> None:
+        from stillflow.runtime.eager import EagerHandle
+
+        if graph.is_function:
+            graph.new_variables.append(self)
+        with init_scope():
+            value = initial_value() if callable(initial_value) else initial_value
+        if graph.is_function and first_dtype(value) is not None:
+            value = graph.evaluate(convert(value))
+        with init_scope():
+            eager: Any = get_default_graph()
+            value = convert(value, dtype)
+            dims = value.spec.dims if shape is None else as_dims(shape)
+            self.handle: Tensor = EagerHandle(eager, eager.claim_name(name or "Variable"), value.spec.dtype, dims, self)
+            self.assign(value)
+        self.initializer: Any = None
+
     def _build(self, scope: str, dims: dims_.Dims, validate_shape: bool, caching_device: Any) -> None:
         dtype = self.initial_value.spec.dtype
-        self.handle: Tensor = apply(
-            "VarHandleOp" if self.is_resource else "VariableV2", dtype=dtype, shape=dims, name=scope
-        )
+        self.handle = apply("VarHandleOp" if self.is_resource else "VariableV2", dtype=dtype, shape=dims, name=scope)
         self.handle._dtype = dtypes.resource if self.is_resource else dtype.ref
         self.graph.count_ops(int(self.is_resource))
         value = _after_initializers(self.initial_value, self.op.name)
-        self.initializer: Operation = self.update(
-            "Assign", value, validate_shape=validate_shape, name="Assign", read=False
-        )
+        self.initializer = self.update("Assign", value, validate_shape=validate_shape, name="Assign", read=False)
         with self.graph.device(caching_device or ""):
             self._snapshot = self._read("Read/ReadVariableOp" if self.is_resource else "read")
 
@@ -136,9 +167,46 @@ class Variable(Operand):
 
     def set_shape(self, shape: Any) -> None:
         self.handle.set_shape(shape)
-        self._snapshot.set_shape(shape)
+        if not self.holds_value:
+            self._snapshot.set_shape(shape)
+
+    def numpy(self) -> Any:
+        """A copy of the value, in eager mode."""
+        if not (self.holds_value and get_default_graph().is_eager):
+            raise NotImplementedError("numpy() is only available when eager execution is enabled")
+        with tapes_paused():
+            return self.handle.read().numpy()  # type: ignore[attr-defined]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(self.numpy(), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.value()) if self.holds_value else True
+
+    def __float__(self) -> float:
+        return float(self.numpy())
+
+    def __int__(self) -> int:
+        return int(self.numpy())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Variable":
+        if not self.holds_value:
+            raise TypeError(f"{self!r} belongs to a graph, and cannot be copied")
+        return _restored(*self.__reduce__()[1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (type(self), self.numpy(), self.op.name, self.trainable, self.constraint)
+
+    def _in_place(self, other: Any) -> Any:
+        if self.is_resource:
+            raise RuntimeError("`variable += x` and the like are not supported: use assign_add, or write `v = v + x`")
+        return NotImplemented
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _in_place
 
     def _read(self, name: str | None) -> Tensor:
+        if self.holds_value and get_default_graph().is_eager:
+            return self.handle.read()  # type: ignore[attr-defined, no-any-return]
         tensor: Tensor = apply("ReadVariableOp" if self.is_resource else "Identity", self.handle, name=name)
         return tensor
 
@@ -156,6 +224,8 @@ class Variable(Operand):
 
     def initialized_value(self) -> Tensor:
         """The variable's value, or its initial value if it has none yet."""
+        if self.holds_value:
+            return self.value()
         ops = _OPS_IN_A_GUARD if releases.INITIALIZED_VALUE_IS_A_BRANCH else 1
         with self.graph.as_default(), self.graph.control_dependencies(None), counting(ops):
             initial = self.initializer.inputs[1]
@@ -164,6 +234,8 @@ class Variable(Operand):
 
     def eval(self, session: Any = None) -> Any:
         """The value in the given session or the default one."""
+        if self.holds_value:
+            raise RuntimeError("in eager mode a variable has its value already: use .numpy() in place of .eval()")
         return run_in_session(self, None, session)
 
     def load(self, value: Any, session: Any = None) -> None:
@@ -183,6 +255,8 @@ class Variable(Operand):
         )
         if not read:
             return op
+        if op is None:
+            return self
         with self.graph.control_dependencies([op]):
             return self._read(None)
 
@@ -245,16 +319,25 @@ class Variable(Operand):
         return part
 
     def _as_tensor(self) -> Tensor:
-        return self.value()
+        return self._read(None) if self.is_resource else self._snapshot
 
     def _as_handle(self) -> Tensor:
         return self.handle
 
     def _as_graph_element(self) -> Tensor:
+        if self.holds_value:
+            raise TypeError(f"the variable {self.name!r} belongs to eager mode, and to no graph")
         return self._snapshot if self.is_resource else self.handle
 
     def __repr__(self) -> str:
-        return f"<tf.Variable {self.name!r} shape={self.shape} dtype={self.dtype.name}>"
+        value = f", numpy={show(self.numpy())}" if self.holds_value and get_default_graph().is_eager else ""
+        return f"<tf.Variable {self.name!r} shape={self.shape} dtype={self.dtype.name}{value}>"
+
+
+def _restored(kind: type[Variable], value: Any, name: str, trainable: bool, constraint: Any) -> Variable:
+    variable = kind.__new__(kind)
+    Variable.__init__(variable, value, trainable, name=f"{name}/", constraint=constraint)
+    return variable
 
 
 def _after_initializers(value: Tensor, name: str) -> Tensor:
@@ -310,7 +393,7 @@ moving_average_variables = _lister(
 @export("variables_initializer", "initialize_variables", "initializers.variables")
 def variables_initializer(var_list: Iterable[Variable], name: str = "init") -> Operation:
     """An op that gives each of the variables its initial value."""
-    return group(*(variable.initializer for variable in var_list), name=name)
+    return group(*(variable.initializer for variable in var_list if not variable.holds_value), name=name)
 
 
 @export("global_variables_initializer", "initialize_all_variables", "initializers.global_variables")

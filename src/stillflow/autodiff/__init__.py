@@ -1,1 +1,3 @@
 """Reverse-mode differentiation."""
+
+from stillflow.autodiff import constructs  # noqa: F401

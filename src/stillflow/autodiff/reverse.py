@@ -1,7 +1,8 @@
 """The reverse pass: from gradients of some tensors to gradients of those they were computed from."""
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from stillflow.core import dims as dims_
@@ -17,50 +18,74 @@ Gradient = Tensor | IndexedSlices
 def backpropagate(
     seeds: Sequence[tuple[Tensor, Gradient]], sources: Sequence[Tensor], stops: Collection[Tensor] = ()
 ) -> list[Gradient | None]:
-    """The gradient of each source, given that of each seed tensor. None means that no path joins them."""
-    ops, active = _between([tensor for tensor, _ in seeds], sources, {tensor.op for tensor in stops})
-    terms: defaultdict[Tensor, list[Gradient]] = defaultdict(list)
-    for tensor, grad in seeds:
-        terms[tensor].append(grad)
-    for op in reversed(ops):
-        grads = [_total(terms[output]) for output in op.outputs]
-        if any(grad is not None for grad in grads):
-            wanted = [tensor in active for tensor in op.inputs]
-            with op.graph.name_scope(f"{op.name}_grad"), op.graph.scopes.override(origin=op.origin):
-                for tensor, grad_in in zip(op.inputs, _differentiate(op, grads, wanted), strict=True):
-                    if grad_in is not None and tensor in active:
-                        terms[tensor].append(_shaped_like(tensor, grad_in))
-    return [_total(terms[source]) for source in sources]
+    """The gradient of each source in a graph, given that of each seed tensor. None means that no path joins them."""
+    earliest, ends = min((source.op.index for source in sources), default=0), {tensor.op for tensor in stops}
+    ops = ancestors([tensor for tensor, _ in seeds], lambda op: op.index > earliest and op not in ends)
+    return propagate(ops, seeds, sources)
 
 
-def _between(
-    targets: Sequence[Tensor], sources: Sequence[Tensor], stops: set[Operation]
-) -> tuple[list[Operation], set[Tensor]]:
-    """The ops on differentiable paths from sources to targets, in order, and the tensors that sources reach."""
-    earliest = min((source.op.index for source in sources), default=0)
-    ancestors: set[Operation] = set()
+def ancestors(targets: Iterable[Tensor], admits: Callable[[Operation], bool]) -> list[Operation]:
+    """The admitted ops through which gradients of the targets can flow, in order."""
+    found: set[Operation] = set()
     pending = [target.op for target in targets]
     while pending:
         op = pending.pop()
-        if op not in ancestors and op.index > earliest and op.definition.gradient and op not in stops:
-            ancestors.add(op)
+        if op not in found and op.definition.gradient and admits(op):
+            found.add(op)
             pending.extend(tensor.op for tensor in op.inputs)
-    active = {source for source in sources if source.spec.dtype in dtypes.INEXACT}
-    ops = []
-    for op in sorted(ancestors, key=lambda op: op.index):
+    return sorted(found, key=lambda op: op.index)
+
+
+def reached(ops: Iterable[Any], sources: Iterable[Tensor]) -> set[Tensor]:
+    """The tensors that vary with the sources."""
+    active = {source for source in sources if is_differentiable(source)}
+    for op in ops:
         if not active.isdisjoint(op.inputs):
-            ops.append(op)
-            active.update(output for output in op.outputs if output.spec.dtype in dtypes.INEXACT)
-    return ops, active
+            active.update(filter(is_differentiable, op.outputs))
+    return active
+
+
+def is_differentiable(tensor: Tensor) -> bool:
+    return tensor.spec.dtype.numpy.kind in "fc"
+
+
+def propagate(
+    ops: Sequence[Any], seeds: Sequence[tuple[Tensor, Gradient]], sources: Sequence[Tensor]
+) -> list[Gradient | None]:
+    """The reverse pass over these ops, of a graph or of a tape."""
+    active = reached(ops, sources)
+    terms: defaultdict[Tensor, list[Gradient]] = defaultdict(list)
+    for tensor, grad in seeds:
+        terms[tensor].append(grad)
+    kept = set(sources)
+    for op in reversed(ops):
+        wanted = [tensor in active for tensor in op.inputs]
+        if any(wanted) and any(terms.get(output) for output in op.outputs):
+            # In eager mode, dropping a gradient frees it.
+            grads = [add_up(terms[output] if output in kept else terms.pop(output, [])) for output in op.outputs]
+            with _scope_for(op):
+                for tensor, grad_in in zip(op.inputs, _differentiate(op, grads, wanted), strict=True):
+                    if grad_in is not None and tensor in active:
+                        terms[tensor].append(_shaped_like(tensor, grad_in))
+    return [add_up(terms[source]) for source in sources]
+
+
+def _scope_for(op: Any) -> contextlib.AbstractContextManager[Any]:
+    stack = contextlib.ExitStack()
+    if isinstance(op, Operation):
+        stack.enter_context(op.graph.name_scope(f"{op.name}_grad"))
+        stack.enter_context(op.graph.scopes.override(origin=op.origin))
+    return stack
 
 
 def _differentiate(op: Operation, grads: list[Gradient | None], wanted: list[bool]) -> Sequence[Any]:
-    rules = op.definition.gradient
+    definition = op.definition
+    rules = definition.gradient
     assert rules is not None
-    if rules != (pass_through,) and not op.definition.keeps_sparse:
+    if rules != (pass_through,) and not definition.keeps_sparse:
         grads = [None if grad is None else grad._as_tensor() for grad in grads]
     if callable(rules):
-        result: Sequence[Any] = rules(op, *grads)
+        result: Sequence[Any] = rules(op, *grads, wanted=wanted) if definition.selective else rules(op, *grads)
         return result
     return [rule(op, *grads) if rule and needed else None for rule, needed in zip(rules, wanted, strict=True)]
 
@@ -78,7 +103,7 @@ def _as_slices(term: Gradient) -> IndexedSlices:
     return IndexedSlices(term, axes_below(shape[0]), shape)
 
 
-def _total(terms: list[Gradient]) -> Gradient | None:
+def add_up(terms: list[Gradient]) -> Gradient | None:
     """Sums the terms, once. Whether a dense term makes a sparse sum dense depends on the release."""
     if len(terms) > 1:
         stays_sparse = any if releases.MIXED_GRADIENTS_STAY_SPARSE else all

@@ -7,7 +7,10 @@ import numpy as np
 
 from stillflow.core import dtypes, registry
 from stillflow.core.arrays import constant_array
+from stillflow.core.block import reach
+from stillflow.core.defaults import stacks
 from stillflow.core.dtypes import DType
+from stillflow.core.eager_tensor import EagerTensor
 from stillflow.core.evaluate import infer
 from stillflow.core.graph import Graph, get_default_graph, graph_of, op_scope
 from stillflow.core.operand import Operand, Symbolic
@@ -18,10 +21,12 @@ from stillflow.core.tensor import Operation, Tensor
 
 
 def apply(op_type: str, /, *inputs: Any, name: str | None = None, **attrs: Any) -> Any:
-    """Adds an op to the graph of its inputs. Returns its tensor, its list of tensors, or else itself."""
+    """Adds an op to the graph of its inputs, or runs it. Returns its tensor, its list of tensors, or else the op."""
+    default = get_default_graph()
+    if default.is_eager and (result := default.execute(op_type, inputs, attrs)) is not NotImplemented:
+        return result
     definition = registry.lookup(op_type)
-    graph = graph_of(inputs)
-    if graph is not get_default_graph():
+    if (graph := graph_of(inputs)) is not default:
         with graph.as_default():
             return apply(op_type, *inputs, name=name, **attrs)
     scopes = graph.scopes
@@ -30,7 +35,8 @@ def apply(op_type: str, /, *inputs: Any, name: str | None = None, **attrs: Any) 
     scopes.name = name = graph.claim_name(name or op_type)
     tensors: list[Tensor] = []
     try:
-        tensors = _convert_inputs(definition, inputs)
+        tensors = [localize(tensor, graph) for tensor in convert_inputs(definition, inputs)]
+        check_dtypes(definition, tensors)
         specs = infer(definition, [tensor.spec for tensor in tensors], attrs)
     except (TypeError, ValueError) as error:
         message = blame(error, name, op_type, [t.spec.dims for t in tensors], scopes.origin or Origin.of_caller())
@@ -41,7 +47,16 @@ def apply(op_type: str, /, *inputs: Any, name: str | None = None, **attrs: Any) 
         return _add_update(graph, definition, name, tensors, attrs, registry.as_list(specs)[0])
     op = Operation(graph, definition, name, tensors, attrs, registry.as_list(specs))
     graph.add(op)
+    for tape in stacks.tapes:
+        tape.record(op)
     return op.outputs[0] if isinstance(specs, Spec) else list(op.outputs) or op
+
+
+def localize(tensor: Tensor, graph: Graph) -> Tensor:
+    """The tensor that stands for this one where new ops go now."""
+    if isinstance(tensor, EagerTensor):
+        return tensor if graph.is_eager else graph.capture(tensor)
+    return tensor if tensor.op.block is None else reach(tensor, graph.scopes.block)
 
 
 def _add_update(graph: Graph, definition: OpDef, name: str, inputs: list[Tensor], attrs: Attrs, new: Spec) -> Any:
@@ -56,52 +71,75 @@ def _add_update(graph: Graph, definition: OpDef, name: str, inputs: list[Tensor]
     return op.outputs[0]
 
 
-def _convert_inputs(definition: OpDef, inputs: Sequence[Any]) -> list[Tensor]:
+def convert_inputs(definition: OpDef, inputs: Sequence[Any], shared: DType | None = None) -> list[Tensor]:
+    """Plain values for `T` take the dtype of the input before them, or else `shared`."""
     parameters = definition.parameters_for(len(inputs))
-    shared: DType | None = None
-    if any(parameter.variadic and parameter.kind == "T" for parameter in definition.parameters):
+    if shared is None and any(parameter.variadic and parameter.kind == "T" for parameter in definition.parameters):
         shared = first_dtype([value for p, value in zip(parameters, inputs, strict=True) if p.kind == "T"])
     tensors = []
-    for parameter, value in zip(parameters, inputs, strict=True):
-        kind = parameter.kind
-        wanted = shared if kind in ("T", "ref") else dtypes.BY_NAME.get(kind)
-        integers = kind in ("index", "scalar")
+    for (name, kind, _, _), value in zip(parameters, inputs, strict=True):
         if kind in ("ref", "handle"):
             tensor = value._as_handle() if isinstance(value, Operand) else None
             if tensor is None or not tensor.is_handle:
-                raise TypeError(f"input {parameter.name!r} must be a variable, but is {value!r}")
+                raise TypeError(f"input {name!r} must be a variable, but is {value!r}")
         elif isinstance(value, Symbolic):
             tensor = value._as_tensor()
+        elif kind in ("index", "scalar"):
+            tensor = index_tensor(value, name)
         else:
-            tensor = index_tensor(value, parameter.name) if integers else convert(value, wanted, parameter.name)
-        found = tensor.spec.dtype
-        if wanted is not None and found is not wanted:
-            raise TypeError(f"input {parameter.name!r} is {found.name} where {wanted.name} is needed; use tf.cast")
-        if found not in (definition.types if kind in ("T", "ref") else dtypes.INTEGER if integers else dtypes.ANY):
-            names = "an integer type" if integers else ", ".join(sorted(dtype.name for dtype in definition.types))
-            raise TypeError(f"input {parameter.name!r} cannot be {found.name}; the op takes {names}")
+            tensor = convert(value, shared if kind == "T" else dtypes.BY_NAME.get(kind), name)
         if kind in ("T", "ref"):
-            shared = found
+            shared = tensor.spec.dtype
         tensors.append(tensor)
     return tensors
 
 
+class NoKernelError(TypeError):
+    """The op does not exist for this dtype."""
+
+
+def check_dtypes(definition: OpDef, tensors: Sequence[Tensor]) -> None:
+    shared = None
+    for (name, kind, _, _), tensor in zip(definition.parameters_for(len(tensors)), tensors, strict=True):
+        found, generic, integers = tensor.spec.dtype, kind in ("T", "ref"), kind in ("index", "scalar")
+        wanted = shared if generic else dtypes.BY_NAME.get(kind)
+        if wanted is not None and found is not wanted:
+            raise TypeError(f"input {name!r} is {found.name} where {wanted.name} is needed; use tf.cast")
+        if found not in (definition.types if generic else dtypes.INTEGER if integers else dtypes.ANY):
+            names = "an integer type" if integers else ", ".join(sorted(dtype.name for dtype in definition.types))
+            raise NoKernelError(f"input {name!r} cannot be {found.name}; the op takes {names}")
+        if generic:
+            shared = found
+
+
 def convert(value: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     """A tensor for a tensor, a variable, an array, a Python value, or a list that mixes them."""
-    dtype = None if dtype is None else dtypes.base(dtype)
+    if dtype is not None:
+        dtype = (dtype if type(dtype) is DType else dtypes.as_dtype(dtype)).base_dtype
     if isinstance(value, Symbolic):
         tensor = value._as_tensor()
         if dtype is not None and tensor.spec.dtype is not dtype:
             raise ValueError(f"{value!r} is {tensor.spec.dtype.name} where {dtype.name} is needed; use tf.cast")
         return tensor
-    try:
-        array = constant_array(value, dtype)
-    except (TypeError, ValueError):
-        if next(_symbols(value), None) is None:
-            raise
-    else:
-        return constant_op(array, name)
+    if (known := get_default_graph().constant(value, dtype)) is not None:
+        return known
+    if not _holds_symbols(value):
+        return constant_op(constant_array(value, dtype), name)
     return _pack(list(value), dtype or first_dtype(value), name or "packed")
+
+
+def _holds_symbols(value: Any) -> bool:
+    if not isinstance(value, list | tuple | np.ndarray) or (
+        isinstance(value, np.ndarray) and not value.dtype.hasobject
+    ):
+        return False
+    # Going by types keeps long lists of numbers quick.
+    items = value.ravel() if isinstance(value, np.ndarray) else value
+    kinds = set(map(type, items)) - _PLAIN
+    return any(issubclass(kind, Symbolic) for kind in kinds) or (bool(kinds) and any(map(_holds_symbols, items)))
+
+
+_PLAIN = {int, float, bool, str, bytes}
 
 
 def index_tensor(value: Any, name: str | None = None) -> Tensor:
@@ -113,13 +151,15 @@ def index_tensor(value: Any, name: str | None = None) -> Tensor:
 def shape_tensor(value: Any, name: str | None = None) -> Tensor:
     """`index_tensor`, for a shape: a list is a vector, even if its tensors do not declare their rank."""
     tensor = index_tensor(value, name)
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) and tensor.spec.dims != (len(value),):
         tensor.set_shape([len(value)])
     return tensor
 
 
 def constant_op(array: Any, name: str | None = None) -> Tensor:
     array.flags.writeable = False
+    if get_default_graph().is_eager:
+        return EagerTensor.of(array)
     tensor: Tensor = apply("Const", name=name, value=array, dtype=dtypes.of(array))
     return tensor
 

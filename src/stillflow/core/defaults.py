@@ -1,4 +1,4 @@
-"""Each thread's stacks of default graphs and sessions."""
+"""Each thread's stacks of default graphs, default sessions and recording tapes."""
 
 import contextlib
 import threading
@@ -12,6 +12,7 @@ class _Stacks(threading.local):
     def __init__(self) -> None:
         self.graphs: list[Any] = []
         self.sessions: list[Any] = []
+        self.tapes: list[Any] = []
 
 
 stacks = _Stacks()
@@ -25,6 +26,15 @@ def pushed(stack: list[Any], item: _T) -> Iterator[_T]:
     finally:
         # Interactive sessions close in any order, so the item need not be on top.
         del stack[max(i for i, entry in enumerate(stack) if entry is item)]
+
+
+@contextlib.contextmanager
+def tapes_paused() -> Iterator[None]:
+    recording, stacks.tapes = stacks.tapes, []
+    try:
+        yield
+    finally:
+        stacks.tapes = recording
 
 
 def get_default_session() -> Any:

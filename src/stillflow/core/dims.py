@@ -48,6 +48,13 @@ def merge(a: Dims, b: Dims) -> Dims:
     return tuple(map(merge_dim, a, b))
 
 
+def join(a: Dims, b: Dims) -> Dims:
+    """What is known of a shape that is one or the other."""
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple(m if m == n else None for m, n in zip(a, b, strict=True))
+
+
 def broadcast(a: Dims, b: Dims) -> Dims:
     if a is None or b is None:
         return None

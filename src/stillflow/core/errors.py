@@ -120,3 +120,7 @@ class UnauthenticatedError(OpError):
     """Credentials are missing or wrong."""
 
     code = 16
+
+
+class InaccessibleTensorError(ValueError):
+    """A tensor was asked for outside the loop or branch that it exists in."""

@@ -3,11 +3,12 @@
 import contextlib
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 from stillflow.core import devices, releases
+from stillflow.core.block import Block, reach
 from stillflow.core.defaults import pushed, stacks
 from stillflow.core.devices import DeviceScope
 from stillflow.core.operand import Symbolic
@@ -25,6 +26,7 @@ class Scopes(threading.local):
     control_inputs: tuple[Operation, ...] = ()
     devices: tuple[DeviceScope, ...] = ()
     origin: Origin | None = None
+    block: Block | None = None
 
     @contextlib.contextmanager
     def override(self, **fields: Any) -> Iterator[None]:
@@ -41,6 +43,12 @@ class Graph:
 
     serialize: ClassVar[Callable[[list[Operation], bool], Any]]
     """Set by the layer that knows the file formats."""
+    eager: ClassVar[Callable[[], "Graph"]]
+    """Set likewise: the stand-in for a graph that runs each op at once."""
+    is_eager = False
+    is_function = False
+    is_spent = False
+    """It is the finished trace of a function, and its tensors must not be used again."""
 
     def __init__(self) -> None:
         self.seed: int | None = None
@@ -75,6 +83,27 @@ class Graph:
             op.index = len(self._operations)
             self._operations[op.name] = op
             self.version += 1
+        if op.block is not None:
+            op.block.ops.append(op)
+
+    def set_seed(self, seed: int | None) -> None:
+        self.seed = seed
+
+    def op_seed(self) -> int:
+        """What tells apart the random ops that have no seeds of their own."""
+        return self.version
+
+    def capture(self, tensor: Tensor) -> Tensor:
+        """The tensor of this graph that stands for an eager one."""
+        raise RuntimeError("a tensor or variable of eager mode cannot be used in a graph, except in a tf.function")
+
+    def execute(self, op_type: str, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
+        """In eager mode, runs an op. NotImplemented means that its inputs belong to a graph."""
+        return NotImplemented
+
+    def constant(self, value: Any, dtype: Any) -> Tensor | None:
+        """In eager mode, a quick way to the tensor for a number or a few."""
+        return None
 
     def count_ops(self, difference: int) -> None:
         """Accounts for a call that TensorFlow builds from more ops than we do, or fewer."""
@@ -160,16 +189,18 @@ class Graph:
             self.scopes.name = outer
 
     def control_dependencies(self, control_inputs: Iterable[Any] | None) -> AbstractContextManager[None]:
-        """Makes new ops wait for these. None clears the outer dependencies."""
+        """Makes new ops wait for these. None clears the outer dependencies, and leaves any branch or loop."""
         if control_inputs is None:
-            return self.scopes.override(control_inputs=())
+            return self.scopes.override(control_inputs=(), block=None)
+        if self.is_eager or self.is_function or (self.scopes.block and self.scopes.block.in_order):
+            return contextlib.nullcontext()  # All has run, or will, in the order written.
         ops = [*self.scopes.control_inputs, *map(self._as_operation, control_inputs)]
         return self.scopes.override(control_inputs=tuple(dict.fromkeys(ops)))
 
     def _as_operation(self, item: Any) -> Operation:
         element = self.as_graph_element(getattr(item, "op", item) if isinstance(item, Symbolic) else item)
         op: Operation = element.op if isinstance(element, Tensor) else element
-        return op
+        return reach(op.outputs[0], self.scopes.block).op if op.outputs else op
 
     def device(self, device_name_or_function: DeviceScope | None) -> AbstractContextManager[None]:
         """Labels new ops with a device. None clears the outer labels."""
@@ -219,36 +250,70 @@ class Graph:
 
 
 _global_graph = Graph()
+_outermost: Graph | None = None
+"""The global graph, or eager mode's. It is chosen on first use, by when the release is known."""
 
 
 def get_default_graph() -> Graph:
     """The graph that new ops go to."""
-    graph: Graph = stacks.graphs[-1] if stacks.graphs else _global_graph
-    return graph
+    graphs: list[Graph] = stacks.graphs
+    return graphs[-1] if graphs else _outermost or choose_outermost()
+
+
+def choose_outermost() -> Graph:
+    global _outermost
+    _outermost = Graph.eager() if releases.EAGER_EXECUTION else _global_graph
+    return _outermost
+
+
+def get_real_graph() -> Graph:
+    """The graph that new ops go to, or would if eager mode were off."""
+    graph = get_default_graph()
+    return _global_graph if graph.is_eager else graph
 
 
 def reset_default_graph() -> None:
     """Replaces the global default graph with an empty one."""
-    global _global_graph
+    global _global_graph, _outermost
     if stacks.graphs:
         raise AssertionError("tf.reset_default_graph() cannot be called inside `with graph.as_default()` or a session")
-    _global_graph = Graph()
+    _global_graph, _outermost = Graph(), None
 
 
 def graph_of(values: Iterable[Any]) -> Graph:
     """The one graph that the values belong to, or else the default graph."""
-    found = None
+    found, graph = None, get_default_graph()
     for value in values:
-        if isinstance(value, Symbolic | Operation):
-            if found is not None and value.graph is not found.graph:
+        if isinstance(value, _PARTS) and not hasattr(value, "form"):
+            if (home := value.graph).is_spent:
+                raise TypeError(_leak_complaint(value))
+            if found is not None and home is not graph:
                 raise ValueError(f"{value!r} must be from the same graph as {found!r}")
-            found = value
-    return get_default_graph() if found is None else found.graph
+            found, graph = value, home
+    return graph
+
+
+_PARTS = (Symbolic, Operation)
+
+
+def _leak_complaint(value: Any) -> str:
+    op = getattr(value, "op", value)
+    return (
+        f"{value!r} has leaked from the trace of a tf.function, and has no value outside it: "
+        f"return it from the function, or assign it to a variable\n  it was built at {op.origin}"
+    )
+
+
+_NO_SCOPE = contextlib.nullcontext("")
+
+
+def op_scope(name: str | None, default_name: str | None, *values: Any) -> AbstractContextManager[str]:
+    """Enters the graph of the values, and in it the name scope of a composite op. Eager mode names no ops."""
+    graph = graph_of(values)
+    return _NO_SCOPE if graph.is_eager else scope_in(graph, default_name if name is None else name)
 
 
 @contextlib.contextmanager
-def op_scope(name: str | None, default_name: str | None, *values: Any) -> Iterator[str]:
-    """Enters the graph of the values, and in it the name scope of a composite op."""
-    graph = graph_of(values)
-    with graph.as_default(), graph.name_scope(default_name if name is None else name) as scope:
+def scope_in(graph: Graph, name: str | None) -> Iterator[str]:
+    with graph.as_default(), graph.name_scope(name) as scope:
         yield scope

@@ -6,6 +6,7 @@ from stillflow.core.apply import apply
 from stillflow.core.dtypes import DType
 from stillflow.core.graph import Graph
 from stillflow.core.operand import Composite, Symbolic
+from stillflow.core.shapes import TensorShape
 from stillflow.core.tensor import Operation, Tensor
 
 
@@ -44,6 +45,10 @@ class IndexedSlices(Symbolic, Composite):
     @property
     def device(self) -> str:
         return self.values.device
+
+    @property
+    def shape(self) -> TensorShape:
+        return TensorShape(None if self.dense_shape is None else self.dense_shape.spec.sizes("dense_shape"))
 
     def with_values(self, values: Tensor) -> "IndexedSlices":
         return IndexedSlices(values, self.indices, self.dense_shape)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from stillflow.core.dtypes import DType
 from stillflow.core.errors import OperatorNotAllowedInGraphError
+from stillflow.core.releases import EQUALITY_IS_ELEMENTWISE
 from stillflow.core.shapes import TensorShape
 
 if TYPE_CHECKING:
@@ -76,11 +77,26 @@ class Operand(Symbolic):
 
     def __iter__(self) -> Iterator["Tensor"]:
         # Without this, Python would index from zero up for ever.
-        if not self.shape.rank or (length := self.shape[0].value) is None:
+        if not self.shape.rank or (length := self.shape.as_list()[0]) is None:
             raise OperatorNotAllowedInGraphError(
                 f"cannot iterate over a tensor of shape {self.shape}: its length must be known"
             )
         return (self[i] for i in range(length))
+
+    def _compares_elements(self, other: object) -> bool:
+        return other is not None and bool(EQUALITY_IS_ELEMENTWISE) and (self.graph.is_eager or self.graph.is_function)
+
+    def __eq__(self, other: object) -> Any:
+        return OPERATORS["eq"](self, other) if self._compares_elements(other) else self is other
+
+    def __ne__(self, other: object) -> Any:
+        return OPERATORS["ne"](self, other) if self._compares_elements(other) else self is not other
+
+    __hash__ = object.__hash__
+
+    def experimental_ref(self) -> "Reference":
+        """A key for dictionaries, which compares by identity."""
+        return Reference(self)
 
     __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs"), _unary("invert")
     __add__, __radd__ = _binary("add"), _reflected("add")
@@ -96,3 +112,19 @@ class Operand(Symbolic):
     __xor__, __rxor__ = _binary("xor"), _reflected("xor")
     __lt__, __le__, __gt__, __ge__ = _binary("lt"), _binary("le"), _binary("gt"), _binary("ge")
     __getitem__ = _binary("getitem")
+
+
+class Reference:
+    """Stands for one tensor or variable, and equals only other references to it."""
+
+    def __init__(self, operand: Operand) -> None:
+        self._operand = operand
+
+    def deref(self) -> Operand:
+        return self._operand
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Reference) and other._operand is self._operand
+
+    def __hash__(self) -> int:
+        return id(self._operand)

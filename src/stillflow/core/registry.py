@@ -90,6 +90,10 @@ class OpDef:
     """It only rearranges elements, so it can run on a shape with unknown entries."""
     keeps_sparse: bool = False
     """Its gradient rule takes `IndexedSlices` as they are."""
+    selective: bool = False
+    """Its gradient rule also takes `wanted`, which says for each input whether its gradient is needed."""
+    lists: bool = False
+    """On the host it may take or give `Rows` in place of arrays, and it is never folded."""
     calls: int = 1
     """About how many NumPy calls the kernel makes, for the cost model."""
     flops: Rule | None = None
@@ -97,17 +101,20 @@ class OpDef:
     touches: Rule | None = None
     """Likewise the number of elements that it visits, where that is fewer than its largest operand has."""
     parameters: tuple[Parameter, ...] = field(init=False)
+    _spreads: dict[int, tuple[Parameter, ...]] = field(init=False, default_factory=dict)
+    has_static: bool = field(init=False)
     refs: int = field(init=False)
     """How many leading inputs it rewrites. Its rules return their new values in place of outputs."""
 
     def __post_init__(self) -> None:
         self.parameters = tuple(Parameter.parse(text) for text in self.signature.split(",") if text)
         self.refs = sum(parameter.kind == "ref" for parameter in self.parameters)
+        self.has_static = any(parameter.static for parameter in self.parameters)
         OPS[self.name] = self
 
     @property
     def pure(self) -> bool:
-        return not (self.effect or self.random or self.refs) and self.kernel is not None
+        return not (self.effect or self.random or self.refs or self.lists) and self.kernel is not None
 
     def guard_for(self, inputs: Sequence[Any]) -> Guard | None:
         """The guard, if it applies to these specs or arrays."""
@@ -116,7 +123,9 @@ class OpDef:
 
     def parameters_for(self, count: int) -> tuple[Parameter, ...]:
         """One parameter for each of `count` inputs."""
-        return _spread(self.parameters, count)
+        if count not in self._spreads:
+            self._spreads[count] = _spread(self.parameters, count)
+        return self._spreads[count]
 
     def bind(self, xp: ArrayModule, attrs: Attrs) -> Rule:
         """The kernel as a function of the inputs alone."""
@@ -127,7 +136,6 @@ class OpDef:
         return functools.partial(kernel, xp, **attrs)
 
 
-@functools.cache
 def _spread(parameters: tuple[Parameter, ...], count: int) -> tuple[Parameter, ...]:
     for position, parameter in enumerate(parameters):
         if parameter.variadic:

@@ -80,3 +80,18 @@ INITIAL_VALUES_ARE_GUARDED = Behaviour(first=(1, 3))
 CROSS_ENTROPY_STOPS_LABELS = Behaviour(first=(1, 5))
 DROPOUT_FLOORS_THE_NOISE = Behaviour(last=(1, 13))
 DROPOUT_TAKES_A_RATE = Behaviour(first=(1, 13))
+
+
+class Switch:
+    """Something that 2.0 does, and that a program on any release may turn on or off."""
+
+    chosen: bool | None = None
+
+    def __bool__(self) -> bool:
+        return _selected[0] == 2 if self.chosen is None else self.chosen
+
+
+EAGER_EXECUTION = Switch()
+RESOURCE_VARIABLES = Switch()
+SHAPES_HOLD_INTEGERS = Switch()
+EQUALITY_IS_ELEMENTWISE = Switch()

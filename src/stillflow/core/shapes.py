@@ -7,6 +7,7 @@ from typing import Any
 from stillflow.core import dims as dims_
 from stillflow.core.dims import Dim, Dims
 from stillflow.core.dtypes import DType
+from stillflow.core.releases import SHAPES_HOLD_INTEGERS
 
 
 def _as_dim(value: Any) -> Dim:
@@ -109,7 +110,7 @@ class TensorShape:
 
     @property
     def dims(self) -> list[Dimension] | None:
-        return None if self._dims is None else list(self)
+        return None if self._dims is None else list(map(Dimension, self._dims))
 
     def as_list(self) -> list[Dim]:
         if self._dims is None:
@@ -133,10 +134,7 @@ class TensorShape:
         return TensorShape(None if self._dims is None or tail is None else self._dims + tail)
 
     def most_specific_compatible_shape(self, other: Any) -> "TensorShape":
-        theirs = as_dims(other)
-        if self._dims is None or theirs is None or len(theirs) != len(self._dims):
-            return TensorShape(None)
-        return TensorShape(m if m == n else None for m, n in zip(self._dims, theirs, strict=True))
+        return TensorShape(dims_.join(self._dims, as_dims(other)))
 
     def with_rank(self, rank: int) -> "TensorShape":
         return TensorShape(dims_.with_rank(self._dims, rank, f"shape {self}"))
@@ -166,14 +164,15 @@ class TensorShape:
 
     def __getitem__(self, key: Any) -> Any:
         if not isinstance(key, slice):
-            return Dimension(None if self._dims is None else self._dims[key])
+            size = None if self._dims is None else self._dims[key]
+            return size if SHAPES_HOLD_INTEGERS else Dimension(size)
         if self._dims is not None:
             return TensorShape(self._dims[key])
         bounded = key.stop is not None and min(key.start or 0, key.stop) >= 0
         return TensorShape([None] * len(range(key.stop)[key]) if bounded else None)
 
-    def __iter__(self) -> Iterator[Dimension]:
-        return map(Dimension, self.as_list())
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.as_list()) if SHAPES_HOLD_INTEGERS else map(Dimension, self.as_list())
 
     def __len__(self) -> int:
         return len(self.as_list())
@@ -195,7 +194,10 @@ class TensorShape:
         return self._dims == theirs and (theirs is None or None not in theirs)
 
     def __repr__(self) -> str:
-        return f"TensorShape({self.dims})"
+        return f"TensorShape({None if self._dims is None else list(self)})"
 
     def __str__(self) -> str:
-        return dims_.show(self._dims)
+        return str(self._dims) if SHAPES_HOLD_INTEGERS and self._dims is not None else dims_.show(self._dims)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TensorShape, (self._dims,)

@@ -15,6 +15,7 @@ from stillflow.core.shapes import TensorShape, as_dims
 from stillflow.core.spec import Spec
 
 if TYPE_CHECKING:
+    from stillflow.core.block import Block
     from stillflow.core.graph import Graph
 
 
@@ -77,7 +78,7 @@ class Tensor(Operand):
 
     def __bool__(self) -> NoReturn:
         raise OperatorNotAllowedInGraphError(
-            f"tensor {self.name!r} is neither true nor false until it runs; did you mean `is not None`?"
+            f"tensor {self.name!r} is neither true nor false until it runs; use tf.cond, or test `is not None`"
         )
 
     def __copy__(self) -> "Tensor":
@@ -112,6 +113,14 @@ class Operation:
         self.control_inputs: list[Operation] = list(scopes.control_inputs)
         self.origin: Origin = scopes.origin or Origin.of_caller()
         self.device = ""
+        self.block: Block | None = scopes.block
+        """The branch or loop that it belongs to."""
+        self.writes: bool = bool(definition.refs)
+        self.follows_write: bool = self.writes or any(
+            op.follows_write for op in (*self.control_inputs, *(tensor.op for tensor in inputs))
+        )
+        self.acts: bool = self.writes or definition.effect or not specs
+        """It matters even if nothing uses its outputs."""
         self.index = -1
         """Its place in the order of creation, which is also a topological order."""
         self.uses_variables: bool = any(tensor.is_handle or tensor.op.uses_variables for tensor in inputs)

@@ -23,6 +23,10 @@ _VALUE_FIELDS = {
 }
 
 
+_STORABLE = (np.ndarray, np.integer, DType, int, float, str, tuple, list, type(None))
+"""Other attributes are objects of this process, such as functions and the blocks of a loop."""
+
+
 def graph_def(ops: Iterable[Operation], add_shapes: bool) -> Any:
     message = graph_pb2.GraphDef(versions={"producer": _PRODUCER})
     for op in ops:
@@ -30,7 +34,8 @@ def graph_def(ops: Iterable[Operation], add_shapes: bool) -> Any:
         inputs += [f"^{earlier.name}" for earlier in op.control_inputs]
         node = message.node.add(name=op.name, op=op.type, input=inputs, device=op.device)
         for name, value in op.all_attrs().items():
-            _set_attr(node.attr[name], name, value)
+            if isinstance(value, _STORABLE):
+                _set_attr(node.attr[name], name, value)
         if add_shapes and op.outputs:
             for tensor in op.outputs:
                 _set_shape(node.attr["_output_shapes"].list.shape.add(), tensor.spec.dims)
@@ -53,6 +58,12 @@ def _set_attr(attr: Any, name: str, value: Any) -> None:
             attr.f = value
         case str():
             attr.s = value.encode()
+        case None:
+            pass
+        case _ if any(isinstance(item, DType) for item in value):
+            attr.list.type.extend(item.as_datatype_enum for item in value)
+        case _ if not all(isinstance(item, int | np.integer) for item in value):
+            attr.list.s.extend(str(item).encode() for item in value)
         case _:
             attr.list.i.extend(value)
 

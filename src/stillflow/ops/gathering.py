@@ -34,10 +34,10 @@ def take(xp: ArrayModule, params: Array, indices: Array, axis: int = 0) -> Array
 
 def _gather_gradient(op: Operation, grad: Tensor) -> Tensor | IndexedSlices:
     params, indices, axis = op.inputs
+    if axis.spec.value == 0:
+        return _rows_gradient(op, grad)
     shape, flat = shape_of(params), apply("Reshape", indices, [-1])
     count = [apply("Size", indices, out_type=dtypes.int32)]
-    if axis.spec.value == 0:
-        return IndexedSlices(apply("Reshape", grad, join(count, shape[1:])), flat, shape)
     axis = apply("Cast", axis, DstT=dtypes.int32) % rank_of(params)
     before, after = ([apply("Prod", part, [0], keep_dims=False)] for part in (shape[:axis], shape[axis + 1 :]))
     rows = apply("Transpose", apply("Reshape", grad, join(before, count, after)), [1, 0, 2])
@@ -55,6 +55,28 @@ OpDef(
     moves_sizes=True,
     calls=3,
     touches=lambda params, indices, axis, output: output.size,
+)
+
+
+def _rows_gradient(op: Operation, grad: Tensor) -> IndexedSlices:
+    params, indices = op.inputs[:2]
+    shape, flat = shape_of(params), apply("Reshape", indices, [-1])
+    return IndexedSlices(
+        apply("Reshape", grad, join([apply("Size", indices, out_type=dtypes.int32)], shape[1:])), flat, shape
+    )
+
+
+# Eager mode would otherwise take a snapshot of the whole table.
+OpDef(
+    "ResourceGather",
+    "resource: handle, indices: index",
+    lambda params, indices: _gather_shape(params, indices, Spec.of(np.array(0))),
+    take,
+    (_rows_gradient, None),
+    guard=index_guard(1, lambda params, indices: len(params)),
+    fresh=True,
+    calls=3,
+    touches=lambda params, indices, output: output.size,
 )
 
 

@@ -40,19 +40,22 @@ def _product_gradients(op_type: str, flags: tuple[str, str]) -> tuple[Any, Any]:
         a, b = map(conj, op.inputs) if op_type == "MatMul" else op.inputs
         return a, b, op.attrs[flags[0]], op.attrs[flags[1]]
 
+    def fitted(grad: Tensor, x: Tensor, other: Tensor) -> Tensor:
+        return grad if op_type == "MatMul" else _sum_batches(grad, x, other)
+
     def of_a(op: Operation, grad: Tensor) -> Tensor:
         a, b, flip_a, flip_b = operands(op)
-        return _sum_batches(product(b, grad, flip_b, True) if flip_a else product(grad, b, False, not flip_b), a, b)
+        return fitted(product(b, grad, flip_b, True) if flip_a else product(grad, b, False, not flip_b), a, b)
 
     def of_b(op: Operation, grad: Tensor) -> Tensor:
         a, b, flip_a, flip_b = operands(op)
-        return _sum_batches(product(grad, a, True, flip_a) if flip_b else product(a, grad, not flip_a, False), b, a)
+        return fitted(product(grad, a, True, flip_a) if flip_b else product(a, grad, not flip_a, False), b, a)
 
     return of_a, of_b
 
 
 def _sum_batches(grad: Tensor, x: Tensor, other: Tensor) -> Tensor:
-    if grad.op.type == "MatMul" or other.spec.rank == 2:
+    if other.spec.rank == 2:
         return grad
     axes, _ = apply("BroadcastGradientArgs", shape_of(x)[:-2], shape_of(other)[:-2])
     return reshape_like(total(grad, axes), x)

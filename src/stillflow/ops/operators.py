@@ -6,7 +6,8 @@ from typing import Any
 
 from stillflow.core import dtypes, releases
 from stillflow.core.apply import apply, convert, first_dtype
-from stillflow.core.graph import op_scope
+from stillflow.core.eager_tensor import EagerTensor
+from stillflow.core.graph import get_default_graph, op_scope
 from stillflow.core.operand import OPERATORS, Symbolic
 from stillflow.core.tensor import Tensor
 from stillflow.ops.common import cast
@@ -19,6 +20,14 @@ def operator(default_name: str, build: Builder) -> Callable[..., Tensor]:
     """`build(x, y, name=scope)` receives two tensors."""
 
     def function(x: Any, y: Any, name: str | None = None) -> Tensor:
+        if type(x) is EagerTensor and get_default_graph().is_eager:
+            if type(y) is not EagerTensor:
+                try:
+                    y = convert(y, None if isinstance(y, Symbolic) else x.spec.dtype)
+                except TypeError:
+                    y = convert(y)  # The op names the mismatch.
+            quick: Tensor = build(x, y, name=None)
+            return quick
         with op_scope(name, default_name, x, y) as scope:
             dtype = first_dtype([x, y])
             x = convert(x, None if isinstance(x, Symbolic) else dtype, "x")
@@ -91,6 +100,8 @@ OPERATORS.update(
         "and": operator("and", _op("LogicalAnd")),
         "or": operator("or", _op("LogicalOr")),
         "xor": operator("xor", exclusive_or),
+        "eq": operator("Equal", _op("Equal")),
+        "ne": operator("NotEqual", _op("NotEqual")),
         "lt": _op("Less"),
         "le": _op("LessEqual"),
         "gt": _op("Greater"),

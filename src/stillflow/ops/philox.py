@@ -4,6 +4,7 @@ A stream is three uint64 numbers: the op's two seeds, and the block that its nex
 """
 
 import math
+import os
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,12 @@ _LOW = np.uint64(0xFFFFFFFF)
 _HALF = np.uint64(32)
 _MULTIPLIERS = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
 _KEY_STEPS = np.outer(np.arange(10), [0x9E3779B9, 0xBB67AE85]).astype(np.uint64)
+
+
+def start(seed: int, seed2: int) -> Array:
+    """A new stream. Two zeros ask for seeds from the system."""
+    seeds = (seed, seed2) if seed or seed2 else np.frombuffer(os.urandom(16), np.uint64)
+    return np.array([*seeds, 0], np.uint64)
 
 
 def blocks(xp: ArrayModule, stream: Array, offsets: Array) -> Array:

@@ -1,5 +1,6 @@
 """Slices, and the meaning of `tensor[...]`."""
 
+import contextlib
 import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,8 +10,11 @@ import numpy as np
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.apply import apply, convert, first_dtype
+from stillflow.core.defaults import stacks
 from stillflow.core.dims import Dim, Dims
-from stillflow.core.graph import op_scope
+from stillflow.core.eager_tensor import EagerTensor
+from stillflow.core.evaluate import as_array
+from stillflow.core.graph import get_default_graph, op_scope
 from stillflow.core.operand import Operand
 from stillflow.core.registry import Guard, OpDef
 from stillflow.core.shapes import Dimension
@@ -63,7 +67,18 @@ def _checked(index: Any) -> Any:
     raise TypeError(f"only integers, slices, ..., None and integer scalar tensors can index a tensor, not {index!r}")
 
 
+def _is_plain(key: Any) -> bool:
+    """Whether NumPy reads the subscript as TensorFlow does."""
+    if type(key) is tuple:
+        return all(type(entry) is not tuple and _is_plain(entry) for entry in key)
+    parts = (key.start, key.stop, key.step) if type(key) is slice else (key,)
+    return key is Ellipsis or all(part is None or type(part) is int for part in parts)
+
+
 def getitem(x: Operand, key: Any) -> Tensor:
+    if type(x) is EagerTensor and _is_plain(key) and not stacks.tapes and get_default_graph().is_eager:
+        with contextlib.suppress(IndexError, ValueError):  # The op says what is wrong.
+            return EagerTensor.of(as_array(x.spec.value[key]))
     if first_dtype(key) is dtypes.bool_ or getattr(key, "dtype", None) == np.bool_:
         with op_scope(None, "boolean_mask", x):
             return boolean_mask(convert(x), convert(key))

@@ -4,12 +4,14 @@ They come from op counts and sizes and never from a clock, so a seeded program c
 at the same step on every run, and prints the same numbers.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from stillflow.runtime.program import Program, Step
+from stillflow.runtime.program import Program, Step, nested
 
 STARTING_XLA = 900_000.0
 XLA_CALL = 18.0
+WORTH_A_CALL = 300.0
+"""The saving for which one eager op, or one pass of a loop that the host drives, goes to XLA."""
 SMALL_PROGRAM = 100.0
 """Below this, XLA would spend longer scheduling a program's ops than running them."""
 
@@ -28,24 +30,33 @@ def _elements(step: Step) -> int:
     )
 
 
+def _each_run(steps: Iterable[Step], repeats: float = 1.0) -> Iterator[tuple[Step, float]]:
+    """The steps, with those inside branches and loops in their place, and how often each runs."""
+    for step in steps:
+        if step.region:
+            yield from _each_run(step.region.steps, repeats * step.region.repeats)
+        else:
+            yield step, repeats
+
+
 def flops(steps: Iterable[Step]) -> float:
-    return sum(step.definition.flops(*step.inputs, *step.outputs) for step in steps if step.definition.flops)
+    return sum(n * s.definition.flops(*s.inputs, *s.outputs) for s, n in _each_run(steps) if s.definition.flops)
 
 
 def on_numpy(steps: Sequence[Step]) -> float:
     """NumPy pays for each call, and passes over memory once a call."""
-    return (
-        sum(
-            (s.definition.calls + _GUARD_CALLS * bool(s.guard)) * (_NUMPY_CALL + _elements(s) * _PER_ELEMENT)
-            for s in steps
-        )
-        + flops(steps) * _PER_FLOP
+    passes = sum(
+        n * (s.definition.calls + _GUARD_CALLS * bool(s.guard)) * (_NUMPY_CALL + _elements(s) * _PER_ELEMENT)
+        for s, n in _each_run(steps)
     )
+    return passes + flops(steps) * _PER_FLOP
 
 
 def on_xla(steps: Sequence[Step]) -> float:
     """XLA fuses the calls of a kernel. The cost of calling it is not included."""
-    passes = sum(_XLA_STEP + _elements(s) * _PER_ELEMENT * (1 + s.definition.calls / 8) / 2 for s in steps)
+    passes = sum(
+        n * (_XLA_STEP + _elements(s) * _PER_ELEMENT * (1 + s.definition.calls / 8) / 2) for s, n in _each_run(steps)
+    )
     return passes + flops(steps) * _PER_FLOP
 
 
@@ -54,9 +65,13 @@ def per_run_on_xla(program: Program) -> float:
     return on_xla(program.steps) + XLA_CALL * bool(program.results or program.large_patches())
 
 
+def saving(program: Program) -> float:
+    return on_numpy(program.steps) - per_run_on_xla(program)
+
+
 def compiling(steps: Sequence[Step]) -> float:
     """Most of the time goes to LLVM. In a small program, most of that goes to unrolling matrix products."""
     unrolling = 0.0
     if on_xla(steps) < SMALL_PROGRAM:
-        unrolling = sum(min(120_000, 15_000 + 15 * flops([step])) for step in steps if step.definition.flops)
-    return 50_000 + unrolling + sum(2_000 + 500 * step.definition.calls for step in steps)
+        unrolling = sum(min(120_000, 15_000 + 15 * flops([step])) for step in nested(steps) if step.definition.flops)
+    return 50_000 + unrolling + sum(2_000 + 500 * step.definition.calls for step in nested(steps))

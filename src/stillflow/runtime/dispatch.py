@@ -1,20 +1,24 @@
-"""Running a plan: choosing a program for the feeds' shapes, and an executor for the program."""
+"""Running a plan, or the body of a loop: choosing a program for the shapes of its feeds."""
 
-import warnings
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from stillflow.core import dims as dims_
+from stillflow.core import dtypes
 from stillflow.core.evaluate import SMALL
 from stillflow.core.spec import Array, Spec
-from stillflow.runtime import costs, host, partition
-from stillflow.runtime.engine import Engine, Queue
-from stillflow.runtime.fusion import fuse_updates
+from stillflow.runtime import costs, host
+from stillflow.runtime.branching import Branching
+from stillflow.runtime.emitter import specialize
+from stillflow.runtime.engine import Engine
+from stillflow.runtime.looping import Looping
 from stillflow.runtime.lowering import lower
 from stillflow.runtime.plan import Plan
-from stillflow.runtime.program import Executable, Program
+from stillflow.runtime.program import Executable, Program, Step
 from stillflow.runtime.source import Source
+from stillflow.runtime.variant import Variant
 
 _EAGER_VARIANTS = 4
 """So many sets of shapes get a program of their own at first sight. Later ones must recur."""
@@ -23,65 +27,70 @@ _MAX_VARIANTS = 256
 _MAX_TRACKED = 4096
 
 
-class _Variant:
-    """A program for one set of shapes. It runs on NumPy until XLA would have saved what compiling costs."""
+class _Variants:
+    """The programs for the sets of shapes that recur, and one for all others."""
 
-    def __init__(self, program: Program, engine: Engine, compiles: bool) -> None:
-        self.queue: Queue | None = None
-        self.forgone = 0.0
-        fused = fuse_updates(program, engine.store)
-        self.run: Executable = host.build(fused)
-        self._engine, self._program, self._on_numpy = engine, program, self.run
-        if compiles and engine.xla_is_safe and engine.forced != "numpy" and program.steps:
-            self._saving = costs.on_numpy(fused.steps) - costs.per_run_on_xla(program)
-            self._price = 0.0 if engine.forced else costs.compiling(program.steps)
-            self._session_price = 0.0 if engine.forced else self._price + costs.STARTING_XLA
-            if self._saving > 0 or engine.forced:
-                self.run = self._run_and_count
-
-    def _run_and_count(self, *feeds: Array) -> Sequence[Array]:
-        engine = self._engine
-        if self.forgone >= self._price and engine.forgone >= self._session_price:
-            self._compile()
-            engine.queue = self.queue
-            return self.run(*feeds)
-        self.forgone += self._saving
-        engine.forgone += self._saving
-        return self._on_numpy(*feeds)
-
-    def _compile(self) -> None:
-        cut = partition.split(self._program, always=bool(self._engine.forced))
-        if not cut.segments:
-            self.run = self._on_numpy
-            return
-        try:
-            from stillflow.runtime.xla.assembly import assemble
-
-            self.run, self.queue = assemble(cut, self._engine.store, self._engine.use_gpu)
-        except Exception as error:
-            if self._engine.forced:
-                raise
-            # The program never asked for XLA, and its training should not end here.
-            self.run = self._on_numpy
-            warnings.warn(f"a step stays on NumPy, because compiling it failed: {error!r}", stacklevel=1)
-
-
-class Dispatcher:
-    """Runs one plan in one session."""
-
-    def __init__(self, plan: Plan, engine: Engine) -> None:
-        self._plan, self._engine = plan, engine
+    def __init__(self, feeds: Sequence[Spec], engine: Engine) -> None:
+        self._feeds, self._engine = feeds, engine
+        self._prepare = functools.partial(_prepare, engine)
         self._by_value: list[int] = []
-        """The feeds that decide shapes, and so join the key with their elements."""
-        self._variants: dict[Any, _Variant] = {}
+        """The feeds that decide shapes or branches, and so join the key with their elements."""
+        self._variants: dict[Any, Variant] = {}
         self._sightings: Counter[Any] = Counter()
-        self._general: _Variant | None = None
+        self._general: Variant | None = None
         engine.store.dependents.add(self)
+
+    def _lower(self, feeds: Sequence[Spec]) -> tuple[Program, bool]:
+        """The program for these feeds, and whether it may be kept."""
+        raise NotImplementedError
 
     def forget(self) -> None:
         self._variants.clear()
         self._sightings.clear()
         self._general = None
+
+    def _key(self, feeds: Sequence[Array]) -> tuple[Any, ...]:
+        values = [feeds[i].tobytes() if feeds[i].size <= SMALL else None for i in self._by_value]
+        return *[feed.shape for feed in feeds], *values
+
+    def _choose(self, feeds: Sequence[Array]) -> Variant:
+        if len(self._sightings) > _MAX_TRACKED:
+            self._sightings.clear()
+        self._sightings[key := self._key(feeds)] += 1
+        recurs = self._sightings[key] >= _SIGHTINGS and len(self._variants) < _MAX_VARIANTS
+        if recurs or len(self._variants) < _EAGER_VARIANTS or self._engine.forced == "xla":
+            return self._specialize(feeds)
+        if self._general is not None:
+            return self._general
+        program, lasting = self._lower([Spec(spec.dtype, spec.dims) for spec in self._feeds])
+        variant = Variant(program, self._engine, compiles=False)
+        self._general = variant if lasting else None
+        return variant
+
+    def _specialize(self, feeds: Sequence[Array]) -> Variant:
+        specs = [Spec(spec.dtype, feed.shape) for spec, feed in zip(self._feeds, feeds, strict=True)]
+        for i in self._by_value:
+            specs[i].value = feeds[i].copy() if feeds[i].size <= SMALL else None
+        program, lasting = self._lower(specs)
+        if deciding := _deciding_feeds(program):
+            self._by_value += deciding
+            self.forget()
+            return self._specialize(feeds)
+        variant = Variant(program, self._engine, compiles=lasting)
+        if lasting:
+            self._variants[self._key(feeds)] = variant
+        return variant
+
+
+class Dispatcher(_Variants):
+    """Runs one plan in one session."""
+
+    def __init__(self, plan: Plan, engine: Engine) -> None:
+        super().__init__([tensor.spec for tensor in plan.feeds], engine)
+        self._plan = plan
+
+    def _lower(self, feeds: Sequence[Spec]) -> tuple[Program, bool]:
+        return lower(self._plan, feeds, self._engine.store, self._prepare)
 
     @property
     def worth(self) -> float:
@@ -100,59 +109,68 @@ class Dispatcher:
             f"    [{', '.join(results)}] = variant.run({arguments})",
         ]
 
-    def _switch(self, *feeds: Array) -> _Variant:
+    def function(self) -> Executable:
+        """The plan as a function from its feeds to its fetches."""
+        source, feeds = Source(), [f"feed{number}" for number in range(len(self._feeds))]
+        self.write_run(source, feeds)
+        source.lines.append(f"return [{', '.join(f'result{number}' for number in range(len(self._plan.fetches)))}]")
+        return source.function(feeds)
+
+    def _switch(self, *feeds: Array) -> Variant:
         variant = self._variants.get(self._key(feeds)) or self._choose(feeds)
         if self._engine.queue is not variant.queue:
             self._engine.drain()
             self._engine.queue = variant.queue
         return variant
 
-    def _key(self, feeds: Sequence[Array]) -> tuple[Any, ...]:
-        values = [feeds[i].tobytes() if feeds[i].size <= SMALL else None for i in self._by_value]
-        return *[feed.shape for feed in feeds], *values
-
-    def _choose(self, feeds: Sequence[Array]) -> _Variant:
+    def _choose(self, feeds: Sequence[Array]) -> Variant:
         for tensor, feed in zip(self._plan.feeds, feeds, strict=True):
             if not dims_.fits(tensor.spec.dims, feed.shape):
                 reason = f"Cannot feed value of shape {feed.shape} for Tensor {tensor.name!r}, which has shape"
                 raise ValueError(tensor.op.blame(f"{reason} '{tensor.shape}'"))
-        if len(self._sightings) > _MAX_TRACKED:
-            self._sightings.clear()
-        self._sightings[key := self._key(feeds)] += 1
-        recurs = self._sightings[key] >= _SIGHTINGS and len(self._variants) < _MAX_VARIANTS
-        if recurs or len(self._variants) < _EAGER_VARIANTS or self._engine.forced == "xla":
-            return self._specialize(feeds)
-        if self._general is not None:
-            return self._general
-        specs = [Spec(tensor.spec.dtype, tensor.spec.dims) for tensor in self._plan.feeds]
-        program, lasting = lower(self._plan, specs, self._engine.store)
-        variant = _Variant(program, self._engine, compiles=False)
-        self._general = variant if lasting else None
-        return variant
-
-    def _specialize(self, feeds: Sequence[Array]) -> _Variant:
-        specs = [Spec(tensor.spec.dtype, feed.shape) for tensor, feed in zip(self._plan.feeds, feeds, strict=True)]
-        for i in self._by_value:
-            specs[i].value = feeds[i].copy() if feeds[i].size <= SMALL else None
-        program, lasting = lower(self._plan, specs, self._engine.store)
-        if deciding := _feeds_deciding_shapes(program):
-            self._by_value += deciding
-            self.forget()
-            return self._specialize(feeds)
-        variant = _Variant(program, self._engine, compiles=lasting)
-        if lasting:
-            self._variants[self._key(feeds)] = variant
-        return variant
+        return super()._choose(feeds)
 
 
-def _feeds_deciding_shapes(program: Program) -> list[int]:
-    """The feeds whose values alone stand between some step and a known shape."""
-    few = {spec: i for i, spec in enumerate(program.feeds) if spec.value is None and (spec.size or 0) <= SMALL}
-    if not few or not (open_inputs := [spec for step in program.steps for spec in step.open_inputs()]):
+class _Inner(_Variants):
+    """Runs a branch or loop body that XLA cannot take whole. Its shapes may be known only now."""
+
+    def __init__(self, program: Program, engine: Engine) -> None:
+        super().__init__(program.feeds, engine)
+        self._program = program
+
+    def _lower(self, feeds: Sequence[Spec]) -> tuple[Program, bool]:
+        return specialize(self._program, feeds, self._prepare), True
+
+    def run(self, *feeds: Array) -> Sequence[Array]:
+        return (self._variants.get(self._key(feeds)) or self._choose(feeds)).run(*feeds)
+
+
+def _prepare(engine: Engine, program: Program) -> Executable:
+    if all(step.compiles for step in program.steps) and costs.saving(program) < costs.WORTH_A_CALL:
+        return host.build(program)
+    return _Inner(program, engine).run
+
+
+def _open_inputs(step: Step) -> list[Spec]:
+    """The inputs whose values might settle the step."""
+    if not isinstance(loop := step.region, Looping):
+        return step.open_inputs()
+    bounds = [loop.limit, *(link.outer for link in loop.captures if loop.conditional and link.outer.dims == ())]
+    return [] if step.compiles else [spec for spec in bounds if spec.value is None and spec.dtype in dtypes.INDEX]
+
+
+def _deciding_feeds(program: Program) -> list[int]:
+    """The feeds whose values alone stand between some step and a known shape, and the flags that choose branches."""
+    few = {s: i for i, s in enumerate(program.feeds) if s.value is None and s.size is not None and s.size <= SMALL}
+    open_inputs = [spec for step in program.steps for spec in _open_inputs(step)]
+    predicates = [step.inputs[0] for step in program.steps if isinstance(step.region, Branching)]
+    if not few or not (open_inputs or predicates):
         return []
     sources = {spec: {i} for spec, i in few.items()}
     for step in program.steps:
         unknown = [spec for spec in step.inputs if spec.value is None]
-        if step.definition.pure and step.settled and all(spec in sources for spec in unknown):
+        if step.definition.pure and not step.region and step.settled and all(spec in sources for spec in unknown):
             sources.update(dict.fromkeys(step.outputs, set().union(*(sources[spec] for spec in unknown))))
-    return sorted(set().union(*(sources.get(spec, ()) for spec in open_inputs)))
+    flags = {i for spec, i in few.items() if spec.dtype is dtypes.bool_ and spec.size == 1}
+    choosing = [sources[spec] for spec in predicates if spec in sources and sources[spec] <= flags]
+    return sorted(set().union(*choosing, *(sources.get(spec, ()) for spec in open_inputs)))

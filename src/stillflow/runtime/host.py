@@ -8,6 +8,7 @@ import numpy as np
 
 from stillflow.core import dtypes
 from stillflow.core.evaluate import as_array, compute
+from stillflow.core.rows import Rows
 from stillflow.core.spec import Array, Spec
 from stillflow.runtime import words
 from stillflow.runtime.program import Executable, Program, Step, refusal
@@ -17,12 +18,12 @@ _REMEMBERED_SHAPES = 256
 
 
 def build(program: Program) -> Executable:
-    executable: Executable = np.errstate(all="ignore")(_Writer(program).write())
-    return executable
+    executable = _Writer(program).write()
+    return executable if program.private else np.errstate(all="ignore")(executable)
 
 
 def _detach(value: Array) -> Array:
-    return np.array(value, order="C")
+    return value.detached() if type(value) is Rows else np.array(value, order="C")
 
 
 def _checking(step: Step) -> Callable[..., Any]:
@@ -93,6 +94,8 @@ class _Writer(Source):
             self.lines.append(f"result{number} = {self._claim(spec)}")
 
     def _claim(self, spec: Spec) -> str:
+        if self.program.private:
+            return self._name(spec)
         if spec in self.unclaimed:
             self.unclaimed.remove(spec)
             return self.names[spec]
@@ -100,10 +103,10 @@ class _Writer(Source):
 
     def _call(self, step: Step) -> None:
         definition = step.definition
-        if step.guard and step.settled:
+        if step.guard and step.settled and not definition.lists:
             operands = ", ".join(self._name(step.inputs[position]) for position in step.guard.operands)
             self.lines.append(f"{self.bind(step.checker())}({operands})")
-        if not step.settled:
+        if not step.settled or step.region or definition.lists:
             function, arguments = _checking(step), [self._name(spec) for spec in step.inputs]
         else:
             function, arguments = definition.bind(np, step.attrs), self._arguments(step)

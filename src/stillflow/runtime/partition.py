@@ -4,10 +4,9 @@ import itertools
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from stillflow.core import dtypes
 from stillflow.core.spec import Spec
 from stillflow.runtime import costs
-from stillflow.runtime.program import Executable, Program, Step, call_step
+from stillflow.runtime.program import Executable, Program, Step, call_step, is_numeric, nested
 
 _QUEUED_MICROSECONDS = 20_000.0
 """A queue holds so little work that a program's own timing stays true."""
@@ -44,20 +43,13 @@ def split(program: Program, always: bool = False) -> Partition:
     """Unless `always`, a stretch that is cheaper than a call to XLA stays on the host."""
     if queued := _with_queue(program):
         return queued
-    stages = _stages(program, ())
+    # Inside a loop that the host drives, XLA would copy a whole tensor array to reach one element.
+    stages = _stages(program, {step for step in program.steps if program.private and step.definition.lists})
     last = _last_segment(stages, always)
     if last is not None and not _can_commit(program, stages, last):
         # Otherwise XLA would return whole tables, to change some rows.
         stages, last = _stages(program, program.patches()), None
     return Partition(program, _parts(program, stages, last, always))
-
-
-def _is_numeric(spec: Spec) -> bool:
-    return spec.dtype is not dtypes.string and spec.size is not None
-
-
-def _compiles(step: Step) -> bool:
-    return step.definition.compiles and step.settled and all(map(_is_numeric, (*step.inputs, *step.outputs)))
 
 
 def _stages(program: Program, on_host: Collection[Step]) -> list[list[Step]]:
@@ -69,7 +61,7 @@ def _stages(program: Program, on_host: Collection[Step]) -> list[list[Step]]:
         stage = max((available.get(spec, 0) for spec in step.inputs), default=0)
         if step.definition.effect:
             stage = max(stage, last_effect)
-        stage += stage % 2 != (_compiles(step) and step not in on_host)
+        stage += stage % 2 != (step.compiles and step not in on_host)
         if step.definition.effect:
             last_effect = stage
         if stage == len(stages):
@@ -93,7 +85,7 @@ def _can_commit(program: Program, stages: list[list[Step]], last: int) -> bool:
     after = [step for steps in stages[last + 1 :] for step in steps]
     written = set(program.writes.values())
     old = {*program.reads.values(), *(spec for step in before if not step.definition.fresh for spec in step.outputs)}
-    return all(_is_numeric(slot.spec) and _is_numeric(spec) for slot, spec in program.writes.items()) and all(
+    return all(is_numeric(slot.spec) and is_numeric(spec) for slot, spec in program.writes.items()) and all(
         not step.may_fail and old.isdisjoint(step.inputs) and written.isdisjoint(step.outputs) for step in after
     )
 
@@ -113,7 +105,9 @@ def _parts(program: Program, stages: list[list[Step]], committer: int | None, al
             ]
             reads = {slots[spec]: spec for spec in used if spec in slots}
             feeds = sorted((spec for spec in used if spec not in slots), key=lambda spec: fed.get(spec, len(fed)))
-            parts.append([Program(feeds, reads, steps, [spec for spec in wanted if spec in made], writes)])
+            parts.append(
+                [Program(feeds, reads, steps, [spec for spec in wanted if spec in made], writes, program.private)]
+            )
         else:
             parts.append(steps)
         wanted.update(dict.fromkeys(used))
@@ -124,7 +118,9 @@ def _with_queue(program: Program) -> Partition | None:
     """Run-ahead needs a step that returns nothing, and that cannot fail once the host has checked its feeds."""
     if program.results or not program.writes or program.large_patches():
         return None
-    guarded = [step for step in program.steps if step.guard and _compiles(step)]
+    if any(inner.guard for step in program.steps if step.region for inner in nested(step.region.steps)):
+        return None
+    guarded = [step for step in program.steps if step.guard and step.compiles]
     operands = {step: [step.inputs[i] for i in step.guard.operands] for step in guarded if step.guard}
     on_host, _ = program.ancestors(list(itertools.chain.from_iterable(operands.values())))
     stages = _stages(program, set(on_host))

@@ -2,9 +2,11 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from stillflow.core.block import Block, leak_complaint
+from stillflow.core.errors import InaccessibleTensorError
 from stillflow.core.tensor import Operation, Tensor
 
 
@@ -12,29 +14,73 @@ from stillflow.core.tensor import Operation, Tensor
 class Plan:
     feeds: Sequence[Tensor]
     fetches: Sequence[Tensor]
-    order: Sequence[Operation]
+    orders: Mapping[Block | None, list[Operation]]
+    """The ops of each branch and loop, and under None those outside all of them."""
+    used: set[Tensor]
+    """The outputs and parameters of conditionals and loops that are needed."""
 
     @classmethod
     def make(cls, feeds: Sequence[Tensor], fetches: Sequence[Tensor], targets: Sequence[Operation]) -> "Plan":
-        fed = set(feeds)
-        roots = [*targets, *(tensor.op for tensor in fetches if tensor not in fed)]
-        return cls(feeds, fetches, _schedule(_prune(roots, fed)))
+        for op in (*(tensor.op for tensor in (*feeds, *fetches)), *targets):
+            if op.block is not None:
+                raise InaccessibleTensorError(f"cannot feed or fetch {op.name!r}: {leak_complaint(op)}")
+        pruning = _Pruning(set(feeds))
+        pruning.follow([*targets, *fetches])
+        orders = defaultdict(list)
+        for op in _schedule(pruning.needs):
+            orders[op.block].append(op)
+        return cls(feeds, fetches, orders, pruning.used)
 
 
-def _prune(roots: list[Operation], fed: set[Tensor]) -> dict[Operation, set[Operation]]:
-    """Each needed op, with the ops that it waits for."""
-    needs: dict[Operation, set[Operation]] = {}
-    while roots:
-        op = roots.pop()
-        if op not in needs:
-            needs[op] = {*op.control_inputs, *(tensor.op for tensor in op.inputs if tensor not in fed)}
-            roots.extend(needs[op])
-    return needs
+class _Pruning:
+    """Finds each needed op, with the ops of its own block that it waits for. Unused loop variables need nothing."""
+
+    def __init__(self, fed: set[Tensor]) -> None:
+        self.fed = fed
+        self.needs: dict[Operation, set[Operation]] = {}
+        self.used: set[Tensor] = set()
+        self._pending: list[Operation | Tensor] = []
+
+    def follow(self, roots: list[Operation | Tensor]) -> None:
+        self._pending = [root for root in roots if root not in self.fed]
+        while self._pending:
+            item = self._pending.pop()
+            op = item.op if isinstance(item, Tensor) else item
+            if op not in self.needs:
+                self._add(op)
+            owner = op.block.owner if op.block and op.type == "_Parameter" else op
+            if isinstance(item, Tensor) and item not in self.used and owner and "construct" in owner.attrs:
+                self.used.add(item)
+                self._need(owner, owner.attrs["construct"].needs(item))
+
+    def _add(self, op: Operation) -> None:
+        self.needs[op] = set()
+        if construct := op.attrs.get("construct"):
+            acting = [inner for block in construct.blocks if block.in_order for inner in block.ops if inner.acts]
+            self._need(op, [*op.control_inputs, *construct.controls(), *acting])
+        else:
+            self._need(op, [*op.control_inputs, *op.inputs])
+
+    def _need(self, op: Operation, items: Sequence[Operation | Tensor | None]) -> None:
+        for item in items:
+            if item is None or item in self.fed:
+                continue
+            self._pending.append(item)
+            earlier = item.op if isinstance(item, Tensor) else item
+            if earlier is op or (earlier.block and earlier.block.owner is op):
+                continue
+            waiting: Operation | None = op
+            while waiting and waiting.block is not earlier.block:
+                waiting = waiting.block and waiting.block.owner
+            if waiting is None:
+                raise ValueError(op.blame(leak_complaint(earlier)))
+            self.needs[waiting].add(earlier)
 
 
 def _turn(op: Operation) -> tuple[bool, int, Operation]:
+    in_order = op.block.in_order if op.block else op.graph.is_function
     # An initial value that copies another variable waits like a write, so that it sees that one's initializer.
-    return bool(op.definition.refs) or op.type == "_InitializedValue", op.index, op
+    return not in_order and (op.writes or op.type == "_InitializedValue"), op.index, op
 
 
 def _schedule(needs: dict[Operation, set[Operation]]) -> list[Operation]:

@@ -4,13 +4,14 @@ Its values are specs, told apart by identity. One with a known `value` is a cons
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from stillflow.core import dims as dims_
+from stillflow.core import dtypes
 from stillflow.core.errors import InvalidArgumentError
 from stillflow.core.evaluate import kernel_arguments
 from stillflow.core.registry import Attrs, Guard, OpDef
@@ -45,8 +46,20 @@ class Step:
         return all(dims_.is_known(spec.dims) for spec in (*self.inputs, *self.outputs)) and not self.open_inputs()
 
     @property
+    def region(self) -> "Region | None":
+        return self.attrs.get("region")
+
+    @property
     def may_fail(self) -> bool:
+        if region := self.region:
+            return any(step.may_fail for step in region.steps)
         return self.guard is not None or self.definition.effect or not self.settled
+
+    @property
+    def compiles(self) -> bool:
+        if (region := self.region) and not region.compiles:
+            return False
+        return self.definition.compiles and self.settled and all(map(is_numeric, (*self.inputs, *self.outputs)))
 
     def checker(self) -> Callable[..., tuple[()]]:
         """A settled step's guard as a function of its operands alone, which can run ahead of the step."""
@@ -67,11 +80,57 @@ class Step:
         return check
 
 
-_CALL = OpDef("_Call", "*inputs: any", list, lambda xp, *inputs, function: function(*inputs), effect=True, fresh=True)
+def is_numeric(spec: Spec) -> bool:
+    """Whether XLA can hold it."""
+    return spec.dtype is not dtypes.string and spec.size is not None
 
 
-def call_step(function: Callable[..., Any], inputs: Any, outputs: Any, blamed: Step) -> Step:
-    return Step(_CALL, list(inputs), {"function": function}, list(outputs), True, blamed.op)
+class Region(Protocol):
+    """The inside of a step that branches or loops."""
+
+    @property
+    def steps(self) -> Sequence[Step]: ...
+
+    @property
+    def compiles(self) -> bool: ...
+
+    @property
+    def repeats(self) -> float:
+        """About how often each of its steps runs."""
+
+    def narrowed(self, live: set[Spec]) -> "Region":
+        """Without what only the other outputs need."""
+
+    def step(self, op: Operation) -> Step: ...
+
+
+def nested(steps: Iterable[Step]) -> Iterator[Step]:
+    """The steps, and all those inside them."""
+    for step in steps:
+        yield step
+        if step.region:
+            yield from nested(step.region.steps)
+
+
+def unchecked(*_: Spec, **__: Any) -> list[Spec]:
+    """The shape rule of a step whose outputs are described by whoever makes it."""
+    return []
+
+
+_CALL = OpDef(
+    "_Call", "*inputs: any", unchecked, lambda xp, *inputs, function: function(*inputs), effect=True, fresh=True
+)
+
+
+def call_step(function: Callable[..., Any], inputs: Any, outputs: Any, blamed: Step | Operation) -> Step:
+    return Step(
+        _CALL,
+        list(inputs),
+        {"function": function},
+        list(outputs),
+        True,
+        blamed.op if isinstance(blamed, Step) else blamed,
+    )
 
 
 def refusal(op: Operation, reason: object, shapes: Sequence[dims_.Dims] = ()) -> InvalidArgumentError:
@@ -85,6 +144,12 @@ class Program:
     steps: Sequence[Step]
     results: Sequence[Spec]
     writes: dict[Slot, Spec]
+    private: bool = False
+    """Its caller changes no array and silences NumPy's warnings, so results need no copies."""
+
+    @classmethod
+    def inner(cls, feeds: Sequence[Spec], steps: Sequence[Step], results: Sequence[Spec]) -> "Program":
+        return cls(feeds, {}, steps, results, {}, private=True)
 
     def pruned(self) -> "Program":
         """Without the steps and reads that nothing depends on."""
@@ -92,6 +157,8 @@ class Program:
         steps = []
         for step in reversed(self.steps):
             if not live.isdisjoint(step.outputs) or step.may_fail:
+                if step.region:
+                    step = step.region.narrowed(live).step(step.op)
                 steps.append(step)
                 live.update(step.inputs)
         return replace(self, steps=steps[::-1], reads={slot: spec for slot, spec in self.reads.items() if spec in live})

@@ -1,7 +1,7 @@
 """A session's state: the values of its variables and the positions of its random streams."""
 
-import os
 import weakref
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from stillflow.core import dtypes
 from stillflow.core.spec import Array, Spec
 from stillflow.core.tensor import Operation
+from stillflow.ops import philox
 from stillflow.runtime import words
 
 _ARENA_WORDS = 1 << 20
@@ -21,10 +22,10 @@ class Slot:
     Any other holds its own array, from NumPy or JAX according to which executor used it last.
     """
 
-    __slots__ = ("_writable", "offset", "op", "ready", "spec", "value")
+    __slots__ = ("__weakref__", "_writable", "name", "offset", "ready", "spec", "value")
 
-    def __init__(self, op: Operation, spec: Spec) -> None:
-        self.op = op
+    def __init__(self, name: str, spec: Spec) -> None:
+        self.name = name
         self.spec = spec
         self.ready = False
         self.offset: int | None = None
@@ -38,6 +39,23 @@ class Slot:
             self._writable = weakref.ref(self.value)
         return self.value
 
+    def snapshot(self) -> Array:
+        """The value as a host array that no later update changes."""
+        if self.offset is not None:
+            return self.value.copy()
+        array = np.asarray(self.value)
+        array.flags.writeable, self._writable = False, None
+        return array
+
+    def set(self, array: Array) -> None:
+        """Stores an array that others may keep."""
+        if self.offset is None:
+            self.value = np.asarray(array)
+            self.snapshot()
+        else:
+            self.value[...] = array
+        self.ready = True
+
 
 class Store:
     def __init__(self) -> None:
@@ -45,41 +63,44 @@ class Store:
         self.generation = 0
         self.dependents: weakref.WeakSet[Any] = weakref.WeakSet()
         """Whatever keeps programs, and must `forget` them when they no longer hold."""
-        self._slots: dict[Operation, Slot] = {}
+        self._of_ops: weakref.WeakKeyDictionary[Operation, Slot] = weakref.WeakKeyDictionary()
+        self._slots: weakref.WeakSet[Slot] = weakref.WeakSet()
         self._used = 0
+        self._vacant: defaultdict[int, list[int]] = defaultdict(list)
+        """The offsets of the slots that are gone, by their number of words."""
 
     def variable(self, op: Operation) -> Slot:
-        return self._slots.get(op) or self._add(op, Spec(op.attrs["dtype"], op.attrs["shape"]))
+        if op not in self._of_ops:
+            self._of_ops[op] = self.new_slot(op.name, Spec(op.attrs["dtype"], op.attrs["shape"]))
+        return self._of_ops[op]
 
     def stream(self, op: Operation) -> Slot:
-        if op not in self._slots:
-            seeds = op.attrs["seed"], op.attrs["seed2"]
-            slot = Slot(op, Spec(dtypes.uint64, (3,)))
-            self._place(slot)
-            slot.value[:2] = seeds if any(seeds) else np.frombuffer(os.urandom(16), np.uint64)
-            slot.ready = True
-            self._slots[op] = slot
-        return self._slots[op]
+        if op not in self._of_ops:
+            slot = self.new_slot(op.name, Spec(dtypes.uint64, (3,)))
+            slot.set(philox.start(op.attrs["seed"], op.attrs["seed2"]))
+            self._of_ops[op] = slot
+        return self._of_ops[op]
 
-    def _add(self, op: Operation, spec: Spec) -> Slot:
-        slot = Slot(op, spec)
+    def new_slot(self, name: str, spec: Spec) -> Slot:
+        """A slot that lasts while the caller keeps it."""
+        slot, count = Slot(name, spec), words.count(spec)
         if words.is_small(spec):
-            self._place(slot)
-        self._slots[op] = slot
+            vacant = self._vacant[count]
+            if vacant:
+                slot.offset = vacant.pop()
+            elif self._used + count <= len(self.arena):
+                slot.offset, self._used = self._used, self._used + count
+            if slot.offset is not None:
+                slot.value = words.view(self.arena, slot.offset, spec)
+                weakref.finalize(slot, vacant.append, slot.offset).atexit = False
+        self._slots.add(slot)
         return slot
-
-    def _place(self, slot: Slot) -> None:
-        offset, end = self._used, self._used + words.count(slot.spec)
-        if end <= len(self.arena):
-            self._used, slot.offset, slot.value = end, offset, words.view(self.arena, offset, slot.spec)
-        else:
-            slot.value = np.zeros(slot.spec.shape, slot.spec.dtype.numpy)
 
     def overlay(self, slots: list[Slot]) -> tuple[Slot, Array]:
         """The whole arena as a vector of these slots' dtype, and the places of their elements in it."""
         dtype = slots[0].spec.dtype
         vector = self.arena.view(dtype.numpy)
-        whole = Slot(slots[0].op, Spec(dtype, vector.shape))
+        whole = Slot(slots[0].name, Spec(dtype, vector.shape))
         whole.value, whole.offset, whole.ready = vector, 0, True
         places = [(slot.offset or 0) * 4 // dtype.size + np.arange(slot.value.size) for slot in slots]
         return whole, np.concatenate(places)
@@ -97,11 +118,11 @@ class Store:
     def clear(self) -> None:
         """Frees the state now, without waiting for the collector of cycles."""
         self.invalidate()
-        for slot in self._slots.values():
+        for slot in list(self._slots):
             slot.value, slot.ready = None, False
-        self._slots.clear()
+        self._of_ops.clear()
 
     def bring_to_host(self) -> None:
-        for slot in self._slots.values():
+        for slot in list(self._slots):
             if slot.ready:
                 slot.value = np.asarray(slot.value)

@@ -48,15 +48,15 @@ def build(program: Program, store: Store, device: backend.Device) -> Executable:
 
 
 def _caller(program: Program, compiled: Any, state: StateLink, feeds: _Packed, results: _Packed) -> Executable:
-    source = Source(array=np.array)
+    source = Source(array=np.asarray if program.private else np.array, asarray=np.asarray)
     lines, bind = source.lines, source.bind
     names = {spec: f"feed{number}" for number, spec in enumerate(program.feeds)}
     lines += [f"{bind(view)}[...] = {names[spec]}" for spec, view in feeds.views.items()]
     arguments = [*state.name_arguments(source), bind(backend.window(feeds.buffer, state.device))]
-    arguments += [names[spec] for spec in feeds.others]
+    arguments += [f"asarray({names[spec]})" for spec in feeds.others]
     large = {spec: f"result{number}" for number, spec in enumerate(results.others)}
     backend.write_call(source, compiled, state.device, arguments, [*state.written_names, *large.values()])
-    if any(step.guard for step in program.steps):
+    if any(step.may_fail for step in program.steps):
         # The state is as it was, and NumPy can say what went wrong.
         on_numpy = bind(functools.cache(lambda: host.build(program)))
         lines.append(f"if not packed[{state.word_count}]:")

@@ -10,6 +10,7 @@ from stillflow.runtime import words
 from stillflow.runtime.program import Program, Step
 from stillflow.runtime.rewrites import repeated_element
 from stillflow.runtime.store import Slot
+from stillflow.runtime.xla import control
 
 _EMBEDDED_ELEMENTS = 1024
 
@@ -37,6 +38,47 @@ def unpack(buffer: Array, starts: Sequence[int], specs: Sequence[Spec]) -> dict[
     return {spec: words.view(buffer, start, spec) for start, spec in zip(starts, specs, strict=True)}
 
 
+class _Tracer:
+    """The values of one program's specs, and the verdicts of its guards."""
+
+    def __init__(self, inputs: dict[Spec, Array]) -> None:
+        self.values = dict(inputs)
+        self.checks: list[Array] = []
+
+    def value_of(self, spec: Spec) -> Array:
+        if spec not in self.values:
+            element = repeated_element(spec)
+            self.values[spec] = jnp.asarray(spec.value) if element is None else jnp.full(spec.dims, element)
+        return self.values[spec]
+
+    def run(self, step: Step) -> None:
+        parameters = step.definition.parameters_for(len(step.inputs))
+        pairs = zip(parameters, step.inputs, strict=True)
+        arguments = [p.argument(spec.value) if p.static else self.value_of(spec) for p, spec in pairs]
+        if step.guard:
+            self.checks.append(step.guard.holds(jnp, *arguments, **step.attrs))
+        if step.region:
+            outputs, ok = control.trace(step.region, arguments, _call)
+            self.checks += [ok] * step.may_fail
+        else:
+            outputs = step.definition.bind(jnp, step.attrs)(*arguments)
+        for spec, output in zip(step.outputs, outputs if step.unpacks else [outputs], strict=True):
+            assert (output.dtype, output.shape) == (spec.dtype.numpy, spec.dims), step.op.blame(
+                "a kernel broke its shape rule"
+            )
+            self.values[spec] = jnp.asarray(output, output.dtype)
+
+    def verdict(self) -> Array:
+        return jnp.stack(self.checks).all() if self.checks else jnp.array(True)
+
+
+def _call(program: Program, feeds: Sequence[Array]) -> tuple[list[Array], Array]:
+    tracer = _Tracer(dict(zip(program.feeds, feeds, strict=True)))
+    for step in program.steps:
+        tracer.run(step)
+    return [tracer.value_of(spec) for spec in program.results], tracer.verdict()
+
+
 def trace(
     program: Program, inputs: dict[Spec, Array], donated: Collection[Slot], as_rows: Collection[Slot]
 ) -> tuple[dict[Spec, Array], dict[Slot, Array], Array]:
@@ -44,33 +86,13 @@ def trace(
 
     The write to a slot in `as_rows` is the indices and rows of its sparse update.
     """
-    values = dict(inputs)
-    checks = []
-
-    def value_of(spec: Spec) -> Array:
-        if spec not in values:
-            element = repeated_element(spec)
-            values[spec] = jnp.asarray(spec.value) if element is None else jnp.full(spec.dims, element)
-        return values[spec]
-
-    def run(step: Step) -> None:
-        parameters = step.definition.parameters_for(len(step.inputs))
-        pairs = zip(parameters, step.inputs, strict=True)
-        arguments = [p.argument(spec.value) if p.static else value_of(spec) for p, spec in pairs]
-        if step.guard:
-            checks.append(step.guard.holds(jnp, *arguments, **step.attrs))
-        outputs = step.definition.bind(jnp, step.attrs)(*arguments)
-        for spec, output in zip(step.outputs, outputs if step.unpacks else [outputs], strict=True):
-            assert (output.dtype, output.shape) == (spec.dtype.numpy, spec.dims), step.op.blame(
-                "a kernel broke its shape rule"
-            )
-            values[spec] = jnp.asarray(output, output.dtype)
-
+    tracer = _Tracer(inputs)
+    values, value_of, checks = tracer.values, tracer.value_of, tracer.checks
     patches = program.patches()
     for step in program.steps:
         if step not in patches:
-            run(step)
-    ok = jnp.stack(checks).all() if checks else jnp.array(True)
+            tracer.run(step)
+    ok = tracer.verdict()
     for step, slot in patches.items():
         table, indices, rows = map(value_of, step.inputs)
         if slot in as_rows:

@@ -1,0 +1,113 @@
+"""Functions that bring their own gradients, and `tf.contrib.eager`'s gradients of functions."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from stillflow.api import nest
+from stillflow.api.gradient_tape import GradientTape
+from stillflow.api.namespace import export
+from stillflow.api.variables import Variable
+from stillflow.core.apply import apply, convert
+from stillflow.core.operand import Symbolic
+from stillflow.core.tensor import Operation, Tensor
+from stillflow.ops.common import or_zeros
+
+
+@export("custom_gradient", "contrib.eager.custom_gradient")
+def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callable[..., Any]:
+    """Decorates a function that returns its result, and a function from the result's gradients to the arguments'.
+
+    If `f` uses variables, the second function takes them as `variables=`, and returns their gradients as well.
+    """
+
+    @functools.wraps(f)
+    def decorated(*args: Any, **kwargs: Any) -> Any:
+        args = tuple(convert(arg) if _is_data(arg) else arg for arg in args)
+        with GradientTape() as observer:
+            result, backward = f(*args, **kwargs)
+        variables = list(observer.watched_variables())
+        parameters = inspect.signature(backward).parameters
+        if variables and not any(name == "variables" or p.kind is p.VAR_KEYWORD for name, p in parameters.items()):
+            names = [variable.name for variable in variables]
+            raise TypeError(f"{decorated.__name__} uses {names}, so its gradient function must take `variables=None`")
+        outputs = [convert(leaf) for leaf in nest.flatten(result)]
+        inputs = [leaf for leaf in nest.flatten(args) if isinstance(leaf, Tensor)]
+
+        def gradient(op: Operation, *grads: Tensor | None) -> list[Any]:
+            given = or_zeros(op, grads)
+            of_inputs, of_variables = backward(*given, variables=variables) if variables else (backward(*given), [])
+            of_inputs, of_variables = nest.flatten(of_inputs), nest.flatten(of_variables)
+            for found, needed, what in (of_inputs, inputs, "arguments"), (of_variables, variables, "variables"):
+                if len(found) != len(needed):
+                    raise ValueError(f"{decorated.__name__} has {len(needed)} {what}, but got {len(found)} gradients")
+            found = [g if g is None or isinstance(g, Symbolic) else convert(g) for g in (*of_inputs, *of_variables)]
+            return [None] * len(outputs) + found
+
+        passed = apply(
+            "_CustomGradient", *outputs, *inputs, *variables, count=len(outputs), gradient=gradient, name="IdentityN"
+        )
+        return nest.pack_sequence_as(result, passed)
+
+    return decorated
+
+
+def _is_data(value: Any) -> bool:
+    return isinstance(value, Symbolic | int | float) or hasattr(value, "__array__")
+
+
+@export("contrib.eager.value_and_gradients_function")
+def value_and_gradients_function(
+    f: Callable[..., Any], params: Sequence[int | str] | None = None
+) -> Callable[..., Any]:
+    """A function that gives the value of `f`, and its gradients for the listed arguments or for all."""
+
+    def decorated(*args: Any, dy: Any = None) -> tuple[Any, list[Any]]:
+        names = list(inspect.signature(f).parameters) if params and isinstance(params[0], str) else []
+        chosen = range(len(args)) if params is None else [names.index(p) if isinstance(p, str) else p for p in params]
+        # Copies, in case one tensor is passed twice.
+        given = [apply("Identity", arg) if position in chosen else arg for position, arg in enumerate(args)]
+        sources = [given[position] for position in chosen]
+        with GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(sources)
+            value = _checked(f(*given))
+        return value, tape.gradient(value, sources, None if dy is None else convert(dy))
+
+    return decorated
+
+
+@export("contrib.eager.implicit_value_and_gradients")
+def implicit_value_and_gradients(f: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that gives the value of `f`, and a (gradient, variable) pair for each trainable variable it uses."""
+
+    def decorated(*args: Any, **kwargs: Any) -> tuple[Any, list[tuple[Any, Variable]]]:
+        with GradientTape() as tape:
+            value = _checked(f(*args, **kwargs))
+        if not (variables := list(tape.watched_variables())):
+            raise ValueError("No trainable variables were accessed while the function was being computed.")
+        return value, list(zip(tape.gradient(value, variables), variables, strict=True))
+
+    return decorated
+
+
+def _checked(value: Any) -> Any:
+    if value is None:
+        raise ValueError("cannot differentiate a function that returns None; is its `return` missing?")
+    return value
+
+
+def _without_value(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: function(*args, **kwargs)[1]
+
+
+@export("contrib.eager.gradients_function")
+def gradients_function(f: Callable[..., Any], params: Sequence[int | str] | None = None) -> Callable[..., Any]:
+    """A function that gives the gradients of `f` for the listed arguments, or for all."""
+    return _without_value(value_and_gradients_function(f, params))
+
+
+@export("contrib.eager.implicit_gradients")
+def implicit_gradients(f: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that gives a (gradient, variable) pair for each trainable variable that `f` uses."""
+    return _without_value(implicit_value_and_gradients(f))

@@ -1,0 +1,313 @@
+"""`tf.function`: a Python function that is traced once for each kind of arguments, and then runs as a plan."""
+
+import functools
+import inspect
+import re
+import reprlib
+import types
+import warnings
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tree
+
+from stillflow.api import nest
+from stillflow.api.concrete_function import ConcreteFunction, inline
+from stillflow.api.namespace import export
+from stillflow.api.tensor_spec import TensorSpec
+from stillflow.api.variables import Variable
+from stillflow.core.apply import convert
+from stillflow.core.eager_tensor import EagerTensor
+from stillflow.core.errors import OpError
+from stillflow.core.graph import get_default_graph, graph_of
+from stillflow.core.operand import Composite
+from stillflow.core.origin import Origin
+from stillflow.core.tensor import Tensor
+
+_RETRACES_BEFORE_A_WARNING = 5
+_MAX_TRACES = 1024
+
+
+class _Same:
+    """Part of a key: an argument that is told apart by its identity."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+def _key_of(value: Any, tensors: list[Any]) -> Hashable:
+    """What a trace depends on of an argument. Its tensors are appended to the list."""
+    kind = type(value)
+    if kind is EagerTensor:
+        tensors.append(value)
+        return value.form  # type: ignore[no-any-return]
+    if kind is list or kind is tuple:
+        return kind, *[_key_of(item, tensors) for item in value]
+    if kind is np.ndarray or isinstance(value, np.ndarray | np.generic):
+        return _key_of(convert(value), tensors)
+    if isinstance(value, TensorSpec | Tensor):
+        tensors.append(value)
+        return value.dtype.as_datatype_enum, value.shape._dims
+    if isinstance(value, Composite):
+        return kind, _key_of(value._components(), tensors)
+    if nest.is_nested(value):
+        paths, leaves = zip(*flat, strict=True) if (flat := tree.flatten_with_path(value)) else ((), ())
+        return kind, paths, _key_of(leaves, tensors)
+    if isinstance(value, Variable) or not isinstance(value, Hashable):
+        return _Same(value)
+    return kind, repr(value) if kind is float else value
+
+
+def _with_tensors(value: Any, tensors: Iterator[Tensor]) -> Any:
+    """The argument, with these tensors in the place of its own. One that has none stays the same object."""
+    if isinstance(value, Tensor | TensorSpec | np.ndarray | np.generic):
+        return next(tensors)
+    if isinstance(value, Composite):
+        return value._with_components([next(tensors) for _ in value._components()])
+    if not nest.is_nested(value):
+        return value
+    old = nest.flatten(value)
+    new = [_with_tensors(leaf, tensors) for leaf in old]
+    return value if all(a is b for a, b in zip(old, new, strict=True)) else nest.pack_sequence_as(value, new)
+
+
+class Function:
+    """What `tf.function` makes of a function."""
+
+    runs_eagerly = False
+
+    def __init__(
+        self,
+        python_function: Callable[..., Any],
+        input_signature: Any,
+        autograph: dict[str, Any] | bool,
+        relax_shapes: bool,
+    ) -> None:
+        if input_signature is not None and not (
+            isinstance(input_signature, list | tuple)
+            and all(isinstance(s, TensorSpec) for s in nest.flatten(input_signature))
+        ):
+            raise TypeError(f"input_signature must be a list of tf.TensorSpec, not {input_signature!r}")
+        functools.update_wrapper(self, python_function, updated=())
+        self.python_function, self.input_signature = python_function, input_signature
+        self._autograph, self._relax_shapes = autograph, relax_shapes
+        self._name = re.sub(r"^_+|\W", "", getattr(python_function, "__name__", ""), flags=re.ASCII) or "function"
+        self._owner: Callable[[], Any] | None = None
+        self._methods: dict[int, Function] = {}
+        self._traces: dict[Hashable, ConcreteFunction] = {}
+        self._latest: dict[str, tuple[Hashable, str]] = {}
+        self._retraces, self._has_warned = 0, False
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        """Each object has traces of its own, which do not keep it alive."""
+        if instance is None:
+            return self
+        if id(instance) not in self._methods:
+            method = Function(self.python_function, self.input_signature, self._autograph, self._relax_shapes)
+            method._owner = weakref.ref(instance)
+            weakref.finalize(instance, self._methods.pop, id(instance))
+            self._methods[id(instance)] = method
+        return _Method(self._methods[id(instance)], instance)
+
+    def _python(self) -> Callable[..., Any]:
+        return self.python_function if self._owner is None else types.MethodType(self.python_function, self._owner())
+
+    def _converted(self) -> Callable[..., Any]:
+        if not isinstance(self._autograph, dict):
+            return self._python()
+        try:  # TEMP
+            from stillflow.api.autograph.conversion import convert
+        except ImportError:
+            return self._python()
+
+        return convert(self._python(), **self._autograph)
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self._python())
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if Function.runs_eagerly:
+            return self._python()(*args, **kwargs)
+        if kwargs or self.input_signature is not None:
+            args, kwargs = self._canonical(args, kwargs)
+        if not get_default_graph().is_eager:
+            args, kwargs = nest.map_structure(lambda x: convert(x) if isinstance(x, np.ndarray) else x, (args, kwargs))
+            return inline(lambda: self._converted()(*args, **kwargs), self._name)
+        tensors: list[Any] = []
+        key = _key_of((args, kwargs) if kwargs else args, tensors)
+        if (trace := self._traces.get(key)) is None or any(type(tensor) is not EagerTensor for tensor in tensors):
+            with graph_of(tensors).as_default() as graph:
+                if not graph.is_eager:
+                    return self(*args, **kwargs)
+            trace = self._trace_for(key, args, kwargs, tensors)
+        else:
+            self._retraces = 0
+        try:
+            return trace.run(tensors)
+        except OpError as error:
+            raise error.with_traceback(None) from error.__cause__
+
+    def _canonical(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Arguments by position wherever they can be, and converted as the input signature says."""
+        bound = self._signature.bind(*args, **kwargs)
+        if self.input_signature is None:
+            return bound.args, bound.kwargs
+        bound.apply_defaults()
+        count = len(self.input_signature)
+        try:
+            leaves = nest.flatten_up_to(tuple(self.input_signature), bound.args[:count], check_types=False)
+            specs = nest.flatten(self.input_signature)
+            tensors = [
+                x if isinstance(x, TensorSpec) else convert(x, s.dtype) for x, s in zip(leaves, specs, strict=True)
+            ]
+            if not all(spec.is_compatible_with(tensor) for spec, tensor in zip(specs, tensors, strict=True)):
+                raise ValueError(f"the shapes are {[str(tensor.shape) for tensor in tensors]}")
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"the arguments of {self._name} do not fit its input_signature {self.input_signature}: {error}"
+            ) from None
+        return (*nest.pack_sequence_as(tuple(self.input_signature), tensors), *bound.args[count:]), bound.kwargs
+
+    def _trace_for(
+        self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Any]
+    ) -> ConcreteFunction:
+        """The trace for a key that is new. One for a looser signature may serve."""
+        specs = self._specs(args, kwargs, tensors)
+        general = _key_of(_with_tensors((args, kwargs) if kwargs else args, iter(specs)), [])  # type: ignore[arg-type]
+        if len(self._traces) >= _MAX_TRACES:
+            del self._traces[next(iter(self._traces))]
+        if general not in self._traces:
+            self._explain_retrace(args, kwargs)
+            self._traces[general] = self._trace(args, kwargs, specs, tensors)
+        return self._traces.setdefault(key, self._traces[general])
+
+    def _specs(self, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Any]) -> list[TensorSpec]:
+        names: list[str] = []
+        bound = self._signature.bind(*args, **kwargs).arguments
+        by_position = [*bound][: len(args)]
+        for name, value in [*zip([*by_position, *["args"] * len(args)], args, strict=False), *sorted(kwargs.items())]:
+            _key_of(value, own := [])  # type: ignore[var-annotated]
+            names += [f"{name}_{number}" if number else name for number in range(len(own))]
+        declared = nest.flatten(self.input_signature or ())
+        models = [*declared, *tensors[len(declared) :]]
+        specs = [
+            TensorSpec(x.shape, x.dtype, x.name if isinstance(x, TensorSpec) and x.name else name)
+            for x, name in zip(models, names, strict=True)
+        ]
+        if self._relax_shapes:
+            for trace in self._traces.values():
+                if [(s.name, s.dtype) for s in trace._specs] == [(s.name, s.dtype) for s in specs]:
+                    for spec, earlier in zip(specs, trace._specs, strict=True):
+                        spec.shape = spec.shape.most_specific_compatible_shape(earlier.shape)
+        return specs
+
+    def _trace(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], specs: list[TensorSpec], tensors: list[Any]
+    ) -> ConcreteFunction:
+        # The trace keeps this function, and must not keep the values of its first call.
+        model = _with_tensors((args, kwargs), iter(specs))  # type: ignore[arg-type]
+
+        def of_tensors(*inputs: Tensor) -> Any:
+            positional, named = _with_tensors(model, iter(inputs))
+            return self._converted()(*positional, **named)
+
+        given = tensors if all(type(tensor) is EagerTensor for tensor in tensors) else []
+        trace = ConcreteFunction(of_tensors, self._name, specs, given)
+        if trace.graph.new_variables:
+            # Only a second trace tells a variable that is made once from one that would be made on every call.
+            trace = ConcreteFunction(of_tensors, self._name, specs, given)
+            if again := trace.graph.new_variables:
+                raise ValueError(
+                    "tf.function-decorated function tried to create variables on non-first call: "
+                    f"make {again[0].name!r} outside {self._name}, or only once\n  built at {again[0].op.origin}"
+                )
+        return trace
+
+    def _explain_retrace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        arguments = self._signature.bind(*args, **kwargs).arguments
+        before, self._latest = self._latest, {name: (_key_of(x, []), _describe(x)) for name, x in arguments.items()}
+        self._retraces += 1
+        if self._retraces >= _RETRACES_BEFORE_A_WARNING and not self._has_warned:
+            self._has_warned = True
+            changes = [
+                f"{name} was {before[name][1]} and is now {text}"
+                for name, (key, text) in self._latest.items()
+                if name in before and before[name][0] != key
+            ]
+            message = (
+                f"{self._name} has been traced anew on each of its last {self._retraces} calls, which is slow: "
+                f"{'; '.join(changes) or 'its arguments differ'}. "
+                "Pass changing numbers as tensors, and give changing shapes an input_signature"
+            )
+            warnings.warn_explicit(message, UserWarning, *Origin.of_caller())
+
+    def get_concrete_function(self, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        """The trace for these arguments, among which a `TensorSpec` may stand for a tensor."""
+        if not (args or kwargs) and self.input_signature is not None:
+            args = tuple(self.input_signature)
+        args, kwargs = self._canonical(args, kwargs)
+        tensors: list[Any] = []
+        key = _key_of((args, kwargs) if kwargs else args, tensors)
+        self._retraces = 0
+        return self._traces.get(key) or self._trace_for(key, args, kwargs, tensors)
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, Tensor | np.ndarray):
+        return f"{value.dtype.name} of shape {value.shape}"
+    return f"the Python value {reprlib.repr(value)}"
+
+
+class _Method:
+    """A function of an object, which it keeps alive as a bound method does."""
+
+    def __init__(self, function: Function, instance: Any) -> None:
+        self._function, self.__self__ = function, instance
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        return self._function._python()
+
+    python_function = __wrapped__
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._function, name)
+
+
+@export("function", "contrib.eager.defun", "contrib.eager.function")
+def function(
+    func: Callable[..., Any] | None = None,
+    input_signature: Sequence[Any] | None = None,
+    autograph: bool = True,
+    experimental_autograph_options: Any = None,
+    experimental_relax_shapes: bool = False,
+) -> Any:
+    """Makes a function run as a graph. It is traced once for each combination of dtypes, shapes and Python values.
+
+    Its ops take effect in the order written. With `autograph`, Python's `if`, `for` and `while` may depend on tensors.
+    """
+
+    def decorate(func: Callable[..., Any]) -> Function:
+        return Function(
+            func, input_signature, autograph and {"features": experimental_autograph_options}, experimental_relax_shapes
+        )
+
+    return decorate if func is None else decorate(func)
+
+
+@export("config.experimental_run_functions_eagerly")
+def run_functions_eagerly(run_eagerly: bool) -> None:
+    """Makes every `tf.function` run as plain Python, for debugging."""
+    Function.runs_eagerly = bool(run_eagerly)

@@ -1,0 +1,68 @@
+"""Ops that call a program's own Python."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stillflow.core import dtypes, errors
+from stillflow.core.arrays import constant_array
+from stillflow.core.dtypes import DType
+from stillflow.core.registry import OpDef
+from stillflow.core.spec import Array, ArrayModule, Spec
+from stillflow.core.tensor import Operation
+from stillflow.ops.common import like_first
+
+_ERROR_CLASSES: dict[Any, type[errors.OpError]] = {
+    ValueError | TypeError: errors.InvalidArgumentError,
+    StopIteration: errors.OutOfRangeError,
+    MemoryError: errors.ResourceExhaustedError,
+    NotImplementedError: errors.UnimplementedError,
+    Exception: errors.UnknownError,
+}
+
+
+def _call(
+    xp: ArrayModule, *inputs: Array, function: Callable[..., list[Any]], Tout: tuple[DType, ...], **_: Any
+) -> Any:
+    try:
+        with np.errstate(divide="warn", over="warn", invalid="warn"):
+            results = function(*(np.array(array) for array in inputs))
+    except errors.OpError:
+        raise
+    except Exception as error:
+        kind = next(kind for cause, kind in _ERROR_CLASSES.items() if isinstance(error, cause))
+        raise kind(None, None, f"{type(error).__name__}: {error}") from error
+    if len(results) != len(Tout):
+        raise ValueError(f"the function returned {len(results)} values, where Tout has {len(Tout)}")
+    for position, (array, dtype) in enumerate(zip(results, Tout, strict=True)):
+        if (found := dtypes.of(array)) is not dtype:
+            raise ValueError(
+                f"value {position} that the function returned is {found.name}, where Tout says {dtype.name}"
+            )
+    return results
+
+
+def returned_array(value: Any) -> Array:
+    """A returned value has NumPy's dtype, whatever `Tout` says."""
+    return constant_array(value if np.asarray(value).dtype.kind in "OSUT" else np.asarray(value))
+
+
+def _shape(*_: Spec, Tout: tuple[DType, ...], **__: Any) -> list[Spec]:
+    return [Spec(dtype, None) for dtype in Tout]
+
+
+def _given_gradient(op: Operation, *grads: Any) -> Any:
+    return op.attrs["gradient"](op, *grads)
+
+
+OpDef("PyFunc", "*input: any", _shape, _call, effect=True, compiles=False, calls=10)
+OpDef("EagerPyFunc", "*input: any", _shape, _call, _given_gradient, effect=True, compiles=False, calls=50)
+# Passes on its first `count` inputs. The others are what they were computed from.
+OpDef(
+    "_CustomGradient",
+    "*input: any",
+    lambda *specs, count, gradient: [like_first(spec) for spec in specs[:count]],
+    lambda xp, *inputs, count, gradient: list(inputs[:count]),
+    _given_gradient,
+)

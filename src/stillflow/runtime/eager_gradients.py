@@ -1,0 +1,119 @@
+"""The reverse pass of a tape in eager mode. One that recurs is built once as a graph, and then runs as a plan."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stillflow.autodiff.reverse import Gradient, propagate
+from stillflow.core.apply import apply, constant_op
+from stillflow.core.eager_tensor import EagerOperation, EagerTensor
+from stillflow.core.graph import Graph
+from stillflow.core.indexed_slices import IndexedSlices
+from stillflow.core.spec import Spec
+from stillflow.core.tensor import Operation, Tensor
+from stillflow.runtime.dispatch import Dispatcher
+from stillflow.runtime.engine import Engine
+from stillflow.runtime.plan import Plan
+
+_SIGHTINGS = 4
+_MAX_PLANS = 64
+_MAX_TRACKED = 1024
+
+
+class _Pass:
+    """The reverse pass for one structure of tape. Tensors are known by their place in a list of all."""
+
+    def __init__(
+        self,
+        ops: Sequence[EagerOperation],
+        seeds: Sequence[tuple[Tensor, Tensor]],
+        sources: Sequence[Tensor],
+        numbers: dict[Tensor, int],
+        engine: Engine,
+    ) -> None:
+        self._graph = graph = Graph()
+        self._twins: dict[Tensor, Tensor] = {}
+        with graph.as_default():
+            forward = [self._copy(op) for op in ops]
+            pairs = [(self._twin(target), self._twin(seed)) for target, seed in seeds]
+            wanted = [self._twin(source) for source in sources]
+            start = len(graph.get_operations())
+            self._gradients = propagate(forward, pairs, wanted)
+        fetches = [part for grad in self._gradients for part in _parts(grad)]
+        used = {*fetches, *(tensor for op in graph.get_operations()[start:] for tensor in op.inputs)}
+        fed = {tensor: twin for tensor, twin in self._twins.items() if twin in used and twin.op.type != "Const"}
+        self._fed = [numbers[tensor] for tensor in fed]
+        self._run = Dispatcher(Plan.make(list(fed.values()), fetches, []), engine).function()
+        self._twins.clear()
+
+    def _twin(self, tensor: Tensor, static: bool = False) -> Tensor:
+        if tensor not in self._twins:
+            spec = tensor.spec
+            made = (
+                constant_op(np.array(spec.value)) if static else apply("Placeholder", dtype=spec.dtype, shape=spec.dims)
+            )
+            self._twins[tensor] = made
+        return self._twins[tensor]
+
+    def _copy(self, op: EagerOperation) -> Operation:
+        pairs = zip(op.definition.parameters_for(len(op.inputs)), op.inputs, strict=True)
+        inputs = [self._twin(tensor, parameter.static) for parameter, tensor in pairs]
+        specs = [Spec(tensor.spec.dtype, tensor.spec.dims) for tensor in op.outputs]
+        copy = Operation(self._graph, op.definition, self._graph.unique_name("op"), inputs, op.attrs, specs)
+        self._graph.add(copy)
+        self._twins.update(zip(op.outputs, copy.outputs, strict=True))
+        return copy
+
+    def run(self, tensors: list[Tensor]) -> list[Gradient | None]:
+        results = map(EagerTensor.of, self._run(*[tensors[number].spec.value for number in self._fed]))
+        return [
+            grad._with_components([next(results) for _ in _parts(grad)])
+            if type(grad) is IndexedSlices
+            else None
+            if grad is None
+            else next(results)
+            for grad in self._gradients
+        ]
+
+
+def _parts(grad: Gradient | None) -> list[Tensor]:
+    return [] if grad is None else grad._components() if isinstance(grad, IndexedSlices) else [grad]
+
+
+class ReversePasses:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._passes: dict[Any, _Pass] = {}
+        self._sightings: Counter[int] = Counter()
+
+    def propagate(
+        self, ops: Sequence[EagerOperation], seeds: Sequence[tuple[Tensor, Any]], sources: Sequence[Tensor]
+    ) -> list[Gradient | None]:
+        """For a pass that no tape is recording."""
+        numbers: dict[Tensor, int] = {}
+        number, structure = numbers.setdefault, []
+        for op in ops:
+            structure.append(op.token)
+            for tensor in (*op.inputs, *op.outputs):
+                structure.append(number(tensor, len(numbers)))
+        if None in structure or any(type(seed) is not EagerTensor for _, seed in seeds):
+            return propagate(ops, seeds, sources)
+        ends = [tensor for pair in seeds for tensor in pair]
+        key = (
+            len(ends),
+            *structure,
+            *[(number(t, len(numbers)), t.spec.dims, t.spec.dtype.name) for t in (*ends, *sources)],
+        )
+        if (known := self._passes.get(key)) is None:
+            if len(self._sightings) > _MAX_TRACKED:
+                self._sightings.clear()
+            self._sightings[hash(key)] += 1
+            if self._sightings[hash(key)] < _SIGHTINGS or any(tensor.spec.size is None for tensor in numbers):
+                return propagate(ops, seeds, sources)
+            if len(self._passes) >= _MAX_PLANS:
+                self._passes.clear()
+                self._sightings.clear()
+            known = self._passes[key] = _Pass(ops, seeds, sources, numbers, self._engine)
+        return known.run(list(numbers))

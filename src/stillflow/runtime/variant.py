@@ -1,0 +1,53 @@
+"""Choosing the executor for a program."""
+
+import warnings
+from collections.abc import Sequence
+
+from stillflow.core.spec import Array
+from stillflow.runtime import costs, host, partition
+from stillflow.runtime.engine import Engine, Queue
+from stillflow.runtime.fusion import fuse_updates
+from stillflow.runtime.program import Executable, Program
+
+
+class Variant:
+    """A program for one set of shapes. It runs on NumPy until XLA would have saved what compiling costs."""
+
+    def __init__(self, program: Program, engine: Engine, compiles: bool) -> None:
+        self.queue: Queue | None = None
+        self.forgone = 0.0
+        fused = fuse_updates(program, engine.store)
+        self.run: Executable = host.build(fused)
+        self._engine, self._program, self._on_numpy = engine, program, self.run
+        if compiles and engine.xla_is_safe and engine.forced != "numpy" and program.steps:
+            self._saving = costs.on_numpy(fused.steps) - costs.per_run_on_xla(program)
+            self._price = 0.0 if engine.forced else costs.compiling(program.steps)
+            self._session_price = 0.0 if engine.forced else self._price + costs.STARTING_XLA
+            if self._saving > 0 or engine.forced:
+                self.run = self._run_and_count
+
+    def _run_and_count(self, *feeds: Array) -> Sequence[Array]:
+        engine = self._engine
+        if self.forgone >= self._price and engine.forgone >= self._session_price:
+            self._compile()
+            engine.queue = self.queue or engine.queue
+            return self.run(*feeds)
+        self.forgone += self._saving
+        engine.forgone += self._saving
+        return self._on_numpy(*feeds)
+
+    def _compile(self) -> None:
+        cut = partition.split(self._program, always=bool(self._engine.forced))
+        if not cut.segments:
+            self.run = self._on_numpy
+            return
+        try:
+            from stillflow.runtime.xla.assembly import assemble
+
+            self.run, self.queue = assemble(cut, self._engine.store, self._engine.use_gpu)
+        except Exception as error:
+            if self._engine.forced:
+                raise
+            # The program never asked for XLA, and its training should not end here.
+            self.run = self._on_numpy
+            warnings.warn(f"a step stays on NumPy, because compiling it failed: {error!r}", stacklevel=1)
