@@ -99,6 +99,14 @@ def _momentum(
     return var - (grad * lr + accum * momentum * lr if use_nesterov else accum * lr), accum
 
 
+def _moments(m: Array, v: Array, beta1: Array, beta2: Array, grad: Array) -> Update:
+    return m + (grad - m) * (1 - beta1), v + (grad * grad - v) * (1 - beta2)
+
+
+def _debiased(xp: ArrayModule, lr: Array, beta1_power: Array, beta2_power: Array) -> Array:
+    return lr * xp.sqrt(1 - beta2_power) / (1 - beta1_power)
+
+
 @_update_rule("Adam", refs=3, calls=14)
 def _adam(
     xp: ArrayModule,
@@ -114,10 +122,8 @@ def _adam(
     grad: Array,
 ) -> Update:
     """Epsilon is added before the correction for bias, unlike in the paper's algorithm."""
-    rate = lr * xp.sqrt(1 - beta2_power) / (1 - beta1_power)
-    m = m + (grad - m) * (1 - beta1)
-    v = v + (grad * grad - v) * (1 - beta2)
-    return var - m * rate / (xp.sqrt(v) + epsilon), m, v
+    m, v = _moments(m, v, beta1, beta2, grad)
+    return var - m * _debiased(xp, lr, beta1_power, beta2_power) / (xp.sqrt(v) + epsilon), m, v
 
 
 @_update_rule("RMSProp", refs=3, calls=12)
@@ -216,3 +222,97 @@ def _ftrl(
     lr_power: Array,
 ) -> Any:
     return _ftrl_with_shrinkage(xp, var, accum, linear, grad, lr, l1, l2, 0, lr_power)
+
+
+# Keras's rules, where they differ from those above.
+
+
+@_update_rule("KerasMomentum", refs=2, calls=4)
+def _keras_momentum(
+    xp: ArrayModule, var: Array, accum: Array, lr: Array, grad: Array, momentum: Array, *, use_nesterov: bool
+) -> Update:
+    """The rate goes into the sum, so a change of rate takes effect gradually."""
+    step = grad * lr
+    accum = accum * momentum - step
+    return var + (accum * momentum - step if use_nesterov else accum), accum
+
+
+@_update_rule("KerasRMSProp", refs=2, calls=10)
+def _keras_rms_prop(
+    xp: ArrayModule, var: Array, ms: Array, lr: Array, rho: Array, epsilon: Array, grad: Array
+) -> Update:
+    ms = ms * rho + grad * grad * (1 - rho)
+    return var - grad * lr / (xp.sqrt(ms) + epsilon), ms
+
+
+@_update_rule("KerasCenteredRMSProp", refs=3, calls=15)
+def _keras_centered_rms_prop(
+    xp: ArrayModule, var: Array, mg: Array, ms: Array, lr: Array, rho: Array, epsilon: Array, grad: Array
+) -> Update:
+    mg, ms = mg * rho + grad * (1 - rho), ms * rho + grad * grad * (1 - rho)
+    return var - grad * lr / (xp.sqrt(ms - mg * mg) + epsilon), mg, ms
+
+
+@_update_rule("AdagradV2", refs=2, calls=7)
+def _adagrad_with_epsilon(xp: ArrayModule, var: Array, accum: Array, lr: Array, epsilon: Array, grad: Array) -> Update:
+    accum = accum + grad * grad
+    return var - grad * lr / (xp.sqrt(accum) + epsilon), accum
+
+
+@_update_rule("AdamWithAmsgrad", refs=4, calls=15)
+def _amsgrad(
+    xp: ArrayModule,
+    var: Array,
+    m: Array,
+    v: Array,
+    vhat: Array,
+    beta1_power: Array,
+    beta2_power: Array,
+    lr: Array,
+    beta1: Array,
+    beta2: Array,
+    epsilon: Array,
+    grad: Array,
+) -> Update:
+    m, v = _moments(m, v, beta1, beta2, grad)
+    vhat = xp.maximum(vhat, v)
+    return var - m * _debiased(xp, lr, beta1_power, beta2_power) / (xp.sqrt(vhat) + epsilon), m, v, vhat
+
+
+@_update_rule("AdaMax", refs=3, calls=10)
+def _adamax(
+    xp: ArrayModule,
+    var: Array,
+    m: Array,
+    v: Array,
+    beta1_power: Array,
+    lr: Array,
+    beta1: Array,
+    beta2: Array,
+    epsilon: Array,
+    grad: Array,
+) -> Update:
+    m, v = m + (grad - m) * (1 - beta1), xp.maximum(v * beta2, abs(grad))
+    return var - lr / (1 - beta1_power) * (m / (v + epsilon)), m, v
+
+
+@_update_rule("Nadam", refs=3, calls=16)
+def _nadam(
+    xp: ArrayModule,
+    var: Array,
+    m: Array,
+    v: Array,
+    beta2_power: Array,
+    grad_rate: Array,
+    mean_rate: Array,
+    beta1: Array,
+    beta2: Array,
+    epsilon: Array,
+    grad: Array,
+    *,
+    _decayed: bool = False,
+) -> Update:
+    """`_decayed` says that the moments have been multiplied by the betas already."""
+    m = (m if _decayed else m * beta1) + grad * (1 - beta1)
+    v = (v if _decayed else v * beta2) + grad * grad * (1 - beta2)
+    return var - (grad * grad_rate + m * mean_rate) / (xp.sqrt(v / (1 - beta2_power)) + epsilon), m, v

@@ -6,11 +6,12 @@ from stillflow.api import framework, math, variables
 from stillflow.api.arguments import TensorLike
 from stillflow.api.namespace import export
 from stillflow.api.train.optimizer import create_slot, filled_like
+from stillflow.api.train.steps import label
 from stillflow.api.variables import Variable
 from stillflow.core import dtypes, releases
 from stillflow.core.apply import convert
 from stillflow.core.graph import op_scope
-from stillflow.core.tensor import Operation, Tensor
+from stillflow.core.tensor import Tensor
 
 
 def assign_moving_average(average: Variable, value: TensorLike, decay: TensorLike, zero_debias: bool) -> Any:
@@ -47,14 +48,15 @@ class ExponentialMovingAverage:
         self._zero_debias = bool(releases.TENSOR_AVERAGES_ARE_DEBIASED) if zero_debias is None else zero_debias
         self._averages: dict[Variable | Tensor, Variable] = {}
 
-    def apply(self, var_list: Any = None) -> Operation:
+    def apply(self, var_list: Any = None) -> Any:
         """An op that updates the shadows of these variables or tensors, or of all trainable variables."""
         var_list = variables.trainable_variables() if var_list is None else list(var_list)
         for item in var_list:
             if not item.dtype.is_floating:
-                raise TypeError(f"{item.name} is {item.dtype.name}, and only floats can be averaged")
+                raise TypeError(f"{item!r} is {item.dtype.name}, and only floats can be averaged")
             if item not in self._averages:
-                start = item.initialized_value() if isinstance(item, Variable) else filled_like(item)
+                with framework.init_scope():
+                    start = item.initialized_value() if isinstance(item, Variable) else filled_like(item)
                 self._averages[item] = create_slot(item, self.name, start)
                 if isinstance(item, Variable):
                     item.graph.add_to_collection(framework.GraphKeys.MOVING_AVERAGE_VARIABLES, item)
@@ -76,13 +78,13 @@ class ExponentialMovingAverage:
     def average_name(self, var: Variable | Tensor) -> str:
         """The name that the shadow has, or would have."""
         if var in self._averages:
-            return self._averages[var].op.name
-        return var.graph.unique_name(f"{var.op.name}/{self.name}", mark_as_used=False)
+            return label(self._averages[var])
+        return var.graph.unique_name(f"{label(var)}/{self.name}", mark_as_used=False)
 
     def variables_to_restore(self, moving_avg_variables: Any = None) -> dict[str, Variable]:
         """Checkpoint names to variables, such that averaged variables are loaded from their shadows."""
         if moving_avg_variables is None:
             moving_avg_variables = variables.trainable_variables() + variables.moving_average_variables()
         averaged = dict.fromkeys(moving_avg_variables)
-        names = {variable.op.name: variable for variable in variables.global_variables() if variable not in averaged}
+        names = {label(variable): variable for variable in variables.global_variables() if variable not in averaged}
         return names | {self.average_name(variable): variable for variable in averaged}

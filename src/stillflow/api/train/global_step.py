@@ -47,5 +47,5 @@ def get_or_create_global_step(graph: Graph | None = None) -> Any:
 
 @export("train.global_step")
 def global_step(sess: Any, global_step_tensor: Any) -> int:
-    """The step's value in a session."""
-    return int(sess.run(global_step_tensor))
+    """The step's value, in a session unless eager mode is on."""
+    return int(global_step_tensor.numpy() if get_default_graph().is_eager else sess.run(global_step_tensor))

@@ -1,32 +1,38 @@
 """The base class of optimizers, with the hooks that programs' own subclasses override."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from stillflow.api import arrays, constants, framework, indexing
+from stillflow.api import arrays, constants, framework
 from stillflow.api.arguments import TensorLike
 from stillflow.api.gradients import gradients
 from stillflow.api.namespace import export
+from stillflow.api.train.steps import constrained, label, present_gradients, summed_rows, taped_gradients, update_scope
 from stillflow.api.variable_scope import get_variable_scope
 from stillflow.api.variables import Variable
 from stillflow.core import releases
-from stillflow.core.apply import apply, convert
-from stillflow.core.graph import graph_of, op_scope
+from stillflow.core.apply import convert
+from stillflow.core.graph import Graph, get_default_graph, graph_of, op_scope
 from stillflow.core.indexed_slices import IndexedSlices
-from stillflow.core.tensor import Operation, Tensor
+from stillflow.core.tensor import Tensor
 
 
 def create_slot(primary: Variable | Tensor, name: str, initial_value: Any) -> Variable:
     """A companion variable, named after the primary as TensorFlow's checkpoints name it."""
-    graph = primary.graph
-    with graph.as_default(), graph.name_scope(None), graph.colocate_with(primary):
+    with primary.graph.as_default(), framework.init_scope(), framework.name_scope(""), framework.colocate_with(primary):
         return Variable(
             initial_value,
             trainable=False,
             validate_shape=primary.shape.is_fully_defined(),
-            name=get_variable_scope().qualify(f"{primary.op.name}/{name}"),
+            name=get_variable_scope().qualify(f"{label(primary)}/{name}"),
             use_resource=isinstance(primary, Variable) and primary.is_resource,
         )
+
+
+def home(graph: Graph) -> Graph:
+    """Where the variables live that are made in this graph: a function's belong to what is around it."""
+    with graph.as_default(), framework.init_scope():
+        return get_default_graph()
 
 
 def filled_like(primary: Variable | Tensor, value: float = 0) -> Callable[[], Tensor]:
@@ -66,7 +72,7 @@ class Optimizer:
         colocate_gradients_with_ops: bool = False,
         name: str | None = None,
         grad_loss: TensorLike = None,
-    ) -> Operation:
+    ) -> Any:
         """An op that takes one step down the gradient of the loss, and counts it in `global_step`."""
         pairs = self.compute_gradients(
             loss,
@@ -90,7 +96,11 @@ class Optimizer:
         """(gradient, variable) for the given variables, or all trainable ones. A gradient may be None."""
         if gate_gradients not in (self.GATE_NONE, self.GATE_OP, self.GATE_GRAPH):
             raise ValueError(f"gate_gradients must be GATE_NONE, GATE_OP or GATE_GRAPH, not {gate_gradients!r}")
-        loss = convert(loss() if callable(loss) else loss)
+        if callable(loss):
+            return list(zip(*taped_gradients(loss, var_list, grad_loss), strict=True))
+        if graph_of([loss]).is_eager:
+            raise RuntimeError("in eager mode the loss must be a function without arguments, not a tensor")
+        loss = convert(loss)
         if not loss.dtype.is_floating:
             raise ValueError(f"the loss {loss.name!r} is {loss.dtype.name}, and must be a float tensor")
         if var_list is None:
@@ -105,44 +115,48 @@ class Optimizer:
         grads_and_vars: Iterable[tuple[Any, Variable]],
         global_step: Variable | None = None,
         name: str | None = None,
-    ) -> Operation:
+    ) -> Any:
         """An op that applies the gradients, and then adds 1 to `global_step`."""
-        given = list(grads_and_vars)
-        pairs = [(framework.convert_to_tensor_or_indexed_slices(g), v) for g, v in given if g is not None]
-        if not pairs:
-            names = [getattr(variable, "name", variable) for _, variable in given]
-            raise ValueError(
-                f"No gradients provided for any variable: no differentiable path leads from {names} to the loss"
-            )
-        if strays := [variable for _, variable in pairs if not isinstance(variable, Variable)]:
-            raise TypeError(f"only variables can be updated, and {strays[0]!r} is not one")
-        graph = graph_of(variable for _, variable in pairs)
+        grads, variables = present_gradients(grads_and_vars)
+        # A step that was looked up by name is the variable's tensor.
+        counter = global_step.op.variable if isinstance(global_step, Tensor) else global_step
+        graph = graph_of(variables)
+        if graph.is_eager:
+            self._step_eagerly(variables, grads)
+            if counter is not None:
+                counter.assign_add(1, read_value=False)
+            return None
         with graph.as_default():
-            self._create_slots([variable for _, variable in pairs])
-        with graph.as_default(), op_scope(name, self._name) as scope:
-            self._prepare()
-            updates = [self._update(grad, variable) for grad, variable in pairs]
-            done = self._finish(updates, scope if global_step is None else "update")
-            if global_step is not None:
-                with graph.control_dependencies([done]):
-                    # A step that was looked up by name is the variable's tensor.
-                    done = (global_step.op.variable or global_step).assign_add(1, name=scope, read_value=False)
-        op: Operation = done.op if isinstance(done, Tensor) else done
-        graph.add_to_collection(framework.GraphKeys.TRAIN_OP, op)
+            with framework.init_scope():
+                self._create_slots(variables)
+            with op_scope(name, self._name) as scope:
+                self._prepare()
+                done = self._step(variables, grads, scope if counter is None else "update")
+                if counter is not None:
+                    with graph.control_dependencies([done]):
+                        done = counter.assign_add(1, name=scope, read_value=False)
+        op = done.op if isinstance(done, Tensor) else done
+        if not graph.is_function:
+            graph.add_to_collection(framework.GraphKeys.TRAIN_OP, op)
         return op
 
+    def _step_eagerly(self, variables: list[Variable], grads: list[Any]) -> None:
+        self._create_slots(variables)
+        self._prepare()
+        self._step(variables, grads, self._name)
+
+    def _step(self, variables: Sequence[Variable], grads: Sequence[Any], scope: str) -> Any:
+        return self._finish([self._update(*pair) for pair in zip(grads, variables, strict=True)], scope)
+
     def _update(self, grad: Tensor | IndexedSlices, variable: Variable) -> Any:
-        with variable.graph.name_scope(f"update_{variable.op.name}"):
-            if isinstance(grad, IndexedSlices):
-                if variable.constraint is not None:
-                    raise RuntimeError(f"{variable.name} has a constraint, which a sparse update cannot keep")
-                return self._apply_sparse_duplicate_indices(grad, variable)
-            hook = getattr(self, "_resource_apply_dense", None) if variable.is_resource else None
-            update = (hook or self._apply_dense)(grad, variable)
-            if variable.constraint is None:
-                return update
-            with variable.graph.control_dependencies([update]):
-                return variable.assign(variable.constraint(variable.read_value()))
+        with update_scope(variable):
+            if not isinstance(grad, IndexedSlices):
+                hook = getattr(self, "_resource_apply_dense", None) if variable.is_resource else None
+                return constrained(variable, (hook or self._apply_dense)(grad, variable))
+            if variable.is_resource and hasattr(self, "_resource_apply_sparse"):
+                grad = summed_rows(grad)
+                return self._resource_apply_sparse(grad.values, variable, grad.indices)
+            return self._apply_sparse_duplicate_indices(grad, variable)
 
     def get_slot(self, var: Variable, name: str) -> Variable | None:
         """The optimizer's state of this name for a variable, such as its momentum."""
@@ -170,12 +184,7 @@ class Optimizer:
 
     def _apply_sparse_duplicate_indices(self, grad: IndexedSlices, var: Variable) -> Any:
         """Sums the rows that share an index, for `_apply_sparse`."""
-        if not releases.REPEATED_ROWS_UPDATE_SEPARATELY:
-            indices, places = indexing.unique(grad.indices)
-            grad = IndexedSlices(
-                apply("UnsortedSegmentSum", grad.values, places, arrays.size(indices)), indices, grad.dense_shape
-            )
-        return self._apply_sparse(grad, var)
+        return self._apply_sparse(grad if releases.REPEATED_ROWS_UPDATE_SEPARATELY else summed_rows(grad), var)
 
     def _finish(self, update_ops: list[Any], name_scope: str) -> Any:
         return framework.group(*update_ops, name=name_scope)
@@ -195,7 +204,7 @@ class Optimizer:
         return self._get_or_make_slot(var, filled_like(var), slot_name, op_name)
 
     def _create_non_slot_variable(self, initial_value: TensorLike, name: str, colocate_with: Variable) -> Variable:
-        key = name, colocate_with.graph
+        key = name, home(colocate_with.graph)
         if key not in self._shared:
             self._shared[key] = Variable(
                 initial_value, trainable=False, name=name, use_resource=colocate_with.is_resource
@@ -203,7 +212,7 @@ class Optimizer:
         return self._shared[key]
 
     def _get_non_slot_variable(self, name: str, graph: Any = None) -> Variable | None:
-        return self._shared.get((name, graph))
+        return self._shared.get((name, home(graph or get_default_graph())))
 
     @staticmethod
     def _call_if_callable(param: Any) -> Any:

@@ -6,9 +6,11 @@ from typing import Any, ClassVar
 from stillflow.api import framework, math
 from stillflow.api.arguments import TensorLike
 from stillflow.api.namespace import export
-from stillflow.api.train.optimizer import Optimizer, filled_like
+from stillflow.api.train.optimizer import Optimizer, filled_like, home
+from stillflow.api.train.replay import Replay
+from stillflow.api.train.steps import apply_rule
 from stillflow.api.variables import Variable
-from stillflow.core import registry, releases
+from stillflow.core import releases
 from stillflow.core.apply import convert
 from stillflow.core.graph import get_default_graph
 from stillflow.core.indexed_slices import IndexedSlices
@@ -28,6 +30,7 @@ class _Fused(Optimizer):
         self._slot_starts = slots
         self._scalar_names = {key: self._attributes.get(key, key) for key in scalars}
         self._attrs: dict[str, Any] = {}
+        self._replay = Replay()
         for key, attribute in self._scalar_names.items():
             setattr(self, f"_{attribute}", scalars[key])
 
@@ -47,27 +50,36 @@ class _Fused(Optimizer):
             tensor = convert(self._given(key), name="learning_rate" if key == "lr" else attribute)
             setattr(self, f"_{attribute}{self._tensor_suffix}", tensor)
 
+    def _step_eagerly(self, variables: list[Variable], grads: list[Any]) -> None:
+        if type(self).__module__ != __name__:  # A subclass's hooks may do what a trace would miss.
+            super()._step_eagerly(variables, grads)
+        else:
+            self._replay.run(
+                self._replayed, variables, grads, [convert(self._given(key)) for key in self._scalar_names]
+            )
+
+    def _replayed(self, variables: Sequence[Variable], grads: Sequence[Any], scalars: Sequence[Tensor]) -> None:
+        with framework.init_scope():
+            self._create_slots(list(variables))
+        for attribute, tensor in zip(self._scalar_names.values(), scalars, strict=True):
+            setattr(self, f"_{attribute}{self._tensor_suffix}", tensor)
+        self._step(variables, grads, self._name)
+
     def _scalar(self, name: str, variable: Variable) -> Any:
         return math.cast(getattr(self, f"_{self._scalar_names[name]}{self._tensor_suffix}"), variable.dtype)
 
-    def _apply(self, op_type: str, variable: Variable, given: dict[str, Tensor], **attrs: Any) -> Any:
-        definition = registry.lookup(op_type)
+    def _apply(self, grad: Tensor | IndexedSlices, variable: Variable) -> Any:
         slots = [self.get_slot(variable, slot) for slot in self._slot_order()]
-        names = [parameter.name for parameter in definition.parameters[definition.refs :]]
-        inputs = [given[name] if name in given else self._scalar(name, variable) for name in names]
-        return variable.update(op_type, *slots, *inputs, read=False, **self._attrs, **attrs)
+        return apply_rule(self._rule, variable, slots, grad, lambda name: self._scalar(name, variable), **self._attrs)
 
     def _slot_order(self) -> Sequence[str]:
         return list(self._slot_starts)
 
     def _apply_dense(self, grad: Tensor, var: Variable) -> Any:
-        return self._apply(f"Apply{self._rule}", var, {"grad": grad})
+        return self._apply(grad, var)
 
     def _apply_sparse(self, grad: IndexedSlices, var: Variable) -> Any:
-        given = {"grad": grad.values, "indices": grad.indices}
-        return self._apply(
-            f"SparseApply{self._rule}", var, given, _sum_repeats=not releases.REPEATED_ROWS_UPDATE_SEPARATELY
-        )
+        return self._apply(grad, var)
 
     def _apply_sparse_duplicate_indices(self, grad: IndexedSlices, var: Variable) -> Any:
         if type(self)._apply_sparse.__module__ != __name__:
@@ -125,7 +137,8 @@ class AdamOptimizer(_Fused):
         )
 
     def _get_beta_accumulators(self) -> tuple[Variable, Variable]:
-        return self._shared["beta1_power", get_default_graph()], self._shared["beta2_power", get_default_graph()]
+        graph = home(get_default_graph())
+        return self._shared["beta1_power", graph], self._shared["beta2_power", graph]
 
     def _create_slots(self, var_list: list[Variable]) -> None:
         for beta in "beta1", "beta2":
@@ -136,7 +149,7 @@ class AdamOptimizer(_Fused):
     def _scalar(self, name: str, variable: Variable) -> Any:
         if name in self._scalar_names:
             return super()._scalar(name, variable)
-        return math.cast(self._shared[name, variable.graph], variable.dtype)
+        return math.cast(self._shared[name, home(variable.graph)], variable.dtype)
 
     def _apply_sparse(self, grad: IndexedSlices, var: Variable) -> Any:
         if grad.dense_shape is None:
@@ -220,6 +233,11 @@ class AdadeltaOptimizer(_Fused):
         self._attrs = {"_by_new_mean": bool(releases.ADADELTA_STEPS_BY_THE_NEW_MEAN)}
 
 
+def check_ftrl(power: float, *amounts: float) -> None:
+    if min(-power, *amounts) < 0:
+        raise ValueError("the accumulator and the strengths cannot be negative, nor learning_rate_power positive")
+
+
 @export("train.FtrlOptimizer")
 class FtrlOptimizer(_Fused):
     """Follow the regularized leader (McMahan et al., 2013)."""
@@ -244,8 +262,7 @@ class FtrlOptimizer(_Fused):
         l2_shrinkage_regularization_strength: float = 0.0,
     ) -> None:
         l1, l2, shrinkage = l1_regularization_strength, l2_regularization_strength, l2_shrinkage_regularization_strength
-        if min(initial_accumulator_value, l1, l2, shrinkage, -learning_rate_power) < 0:
-            raise ValueError("the accumulator and the strengths cannot be negative, nor learning_rate_power positive")
+        check_ftrl(learning_rate_power, initial_accumulator_value, l1, l2, shrinkage)
         slots = {"accum": initial_accumulator_value, "linear": 0}
         scalars = {"lr": learning_rate, "l1": l1, "l2": l2, "l2_shrinkage": shrinkage, "lr_power": learning_rate_power}
         super().__init__(use_locking, name, "FtrlV2" if shrinkage else "Ftrl", slots, **scalars)

@@ -1,16 +1,32 @@
 """Learning rates that depend on the global step."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from math import pi
 from typing import Any
 
 from stillflow.api import arrays, indexing, math
 from stillflow.api.arguments import TensorLike
-from stillflow.api.namespace import export
+from stillflow.api.namespace import named
 from stillflow.core.apply import convert
-from stillflow.core.graph import op_scope
+from stillflow.core.graph import get_default_graph, op_scope
 from stillflow.core.tensor import Tensor
+
+
+def _deferring(*paths: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """In eager mode a schedule gives a function, which an optimizer calls at each step."""
+
+    def decorate(formula: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(formula)
+        def schedule(*args: Any, **kwargs: Any) -> Any:
+            rate = formula(*args, **kwargs)  # Even then, bad arguments fail here.
+            return functools.partial(formula, *args, **kwargs) if get_default_graph().is_eager else rate
+
+        named(schedule, formula.__doc__ or "", *paths)
+        return formula
+
+    return decorate
 
 
 @contextlib.contextmanager
@@ -29,7 +45,7 @@ def _periods(step: Tensor, decay_steps: Tensor, staircase: bool) -> Tensor:
     return math.floor(step / decay_steps) if staircase else step / decay_steps
 
 
-@export("train.exponential_decay")
+@_deferring("train.exponential_decay")
 def exponential_decay(
     learning_rate: TensorLike,
     global_step: TensorLike,
@@ -44,7 +60,7 @@ def exponential_decay(
         return math.multiply(rate, decay ** _periods(step, length, staircase), scope)
 
 
-@export("train.natural_exp_decay")
+@_deferring("train.natural_exp_decay")
 def natural_exp_decay(
     learning_rate: TensorLike,
     global_step: TensorLike,
@@ -57,7 +73,7 @@ def natural_exp_decay(
     return exponential_decay(learning_rate, global_step, decay_steps, math.exp(-convert(decay_rate)), staircase, name)
 
 
-@export("train.inverse_time_decay")
+@_deferring("train.inverse_time_decay")
 def inverse_time_decay(
     learning_rate: TensorLike,
     global_step: TensorLike,
@@ -72,7 +88,7 @@ def inverse_time_decay(
         return math.divide(rate, 1 + decay * _periods(step, length, staircase), scope)
 
 
-@export("train.polynomial_decay")
+@_deferring("train.polynomial_decay")
 def polynomial_decay(
     learning_rate: TensorLike,
     global_step: TensorLike,
@@ -96,7 +112,7 @@ def _cosine(rate: Tensor, progress: Tensor, alpha: TensorLike, scope: str, peak:
     return math.multiply(rate, (1 - alpha) * (0.5 * peak * (1 + math.cos(pi * progress))) + alpha, scope)
 
 
-@export("train.cosine_decay")
+@_deferring("train.cosine_decay")
 def cosine_decay(
     learning_rate: TensorLike,
     global_step: TensorLike,
@@ -109,7 +125,7 @@ def cosine_decay(
         return _cosine(rate, math.minimum(step, length) / length, alpha, scope)
 
 
-@export("train.cosine_decay_restarts")
+@_deferring("train.cosine_decay_restarts")
 def cosine_decay_restarts(
     learning_rate: TensorLike,
     global_step: TensorLike,
@@ -128,7 +144,7 @@ def cosine_decay_restarts(
         return _cosine(rate, (done - start) / stretch**restarts, alpha, scope, shrink**restarts)
 
 
-@export("train.linear_cosine_decay")
+@_deferring("train.linear_cosine_decay")
 def linear_cosine_decay(
     learning_rate: TensorLike,
     global_step: TensorLike,
@@ -145,11 +161,15 @@ def linear_cosine_decay(
         return math.multiply(rate, (alpha + (1 - progress)) * wave + beta, scope)
 
 
-@export("train.piecewise_constant", "train.piecewise_constant_decay")
-def piecewise_constant(x: TensorLike, boundaries: Any, values: Any, name: str | None = None) -> Any:
-    """The value of the interval that `x` lies in. A boundary belongs to the earlier interval."""
+def check_intervals(boundaries: Any, values: Any) -> None:
     if len(boundaries) != len(values) - 1:
         raise ValueError(f"{len(boundaries)} boundaries need {len(boundaries) + 1} values, not {len(values)}")
+
+
+@_deferring("train.piecewise_constant", "train.piecewise_constant_decay")
+def piecewise_constant(x: TensorLike, boundaries: Any, values: Any, name: str | None = None) -> Any:
+    """The value of the interval that `x` lies in. A boundary belongs to the earlier interval."""
+    check_intervals(boundaries, values)
     with op_scope(name, "PiecewiseConstant", x) as scope:
         x = convert(x)
         result = convert(values[-1])
