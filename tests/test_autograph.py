@@ -140,7 +140,7 @@ def evens(n):
             yield i
 
 
-def sets_a_global(n):
+def sets_a_global(n):  # noqa: RET503
     global LAST
     if n > 1:
         LAST = n

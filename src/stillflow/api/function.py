@@ -123,10 +123,7 @@ class Function:
     def _converted(self) -> Callable[..., Any]:
         if not isinstance(self._autograph, dict):
             return self._python()
-        try:  # TEMP
-            from stillflow.api.autograph.conversion import convert
-        except ImportError:
-            return self._python()
+        from stillflow.api.autograph.conversion import convert
 
         return convert(self._python(), **self._autograph)
 

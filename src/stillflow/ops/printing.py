@@ -1,6 +1,5 @@
 """The ops that show tensors as a graph runs: the two kinds of print, and the assertion."""
 
-import logging
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -92,6 +91,8 @@ def _print_v2(
         with open(output_stream.removeprefix("file://"), "a", encoding="utf-8") as file:
             file.write(text + end)
     elif output_stream.startswith("log("):
+        import logging
+
         getattr(logging.getLogger("tensorflow"), output_stream[4:-1])("%s", text)
     else:
         print(text, end=end, file=getattr(sys, output_stream), flush=True)

@@ -23,7 +23,8 @@ def fuse_updates(program: Program, store: Store) -> Program:
     groups: defaultdict[Any, list[Step]] = defaultdict(list)
     for step in program.steps:
         refs, names = step.definition.refs, [parameter.name for parameter in step.definition.parameters]
-        if "grad" not in names or "indices" in names or step.may_fail or (step.inputs[0].size or 0) > _MAX_ELEMENTS:
+        is_dense_update = refs and "grad" in names and "indices" not in names
+        if not is_dense_update or step.may_fail or (step.inputs[0].size or 0) > _MAX_ELEMENTS:
             continue
         pairs = zip(step.inputs[:refs], step.outputs, strict=True)
         if all(old in slots and program.writes[slots[old]] is new and uses[new] == 1 for old, new in pairs):
