@@ -42,9 +42,10 @@ def test_a_name_that_2_0_dropped_points_to_its_place(version_2):
         _ = tf.linalg.log
 
 
-def test_every_2_0_form_has_a_path_of_2_0():
+def test_every_2_0_form_has_a_path_of_2_0(version_2):
     forms = [path.removeprefix(namespace.V2) for path in namespace.all_names() if path.startswith(namespace.V2)]
-    assert [path for path in forms if not history.has((2, 0), path)] == []
+    assert [path for path in forms if not history.has((2, 0), path)] == ["enable_v2_behavior"]
+    assert hasattr(tf.compat.v2, "enable_v2_behavior") and not hasattr(tf, "enable_v2_behavior")
 
 
 # Programs do not construct these.

@@ -27,6 +27,7 @@ _COMMON = (
 V1, V2 = "compat.v1.", "compat.v2."
 _TREE = re.compile(r"(compat\.v[12]\.)*")
 _FROM_KERAS = ("initializers", "losses", "metrics", "optimizers")
+_NOT_AT_THE_TOP = V2 + "enable_v2_behavior"
 _INTERNAL = ("core", "python")
 _VERSIONS = ("__version__", "VERSION", "version.VERSION")
 
@@ -112,7 +113,7 @@ def declared(path: str) -> str | None:
         return path if not path or _declare_until(path) else None
     if head in _FROM_KERAS:
         path = "keras." + path
-    if not history.has((2, 0), path):
+    if not history.has((2, 0), path) and tree + path != _NOT_AT_THE_TOP:
         return None
     _declare_v2()
     if not _declare_until(path, V2 + path) or _names.get(V2 + path) is MISSING:
@@ -140,7 +141,8 @@ def complaint(path: str) -> str:
     known = sorted(name for name in paths if name and declared(tree + name) is not None)
     leaf = inner.rpartition(".")[2]
     moved = sorted((name for name in known if name.rpartition(".")[2] == leaf), key=len)
-    nearest = [tree + name for name in moved or difflib.get_close_matches(inner, known, 1, 0.75)]
+    misspelt = [] if history.span(inner) else difflib.get_close_matches(inner, known, 1, 0.75)
+    nearest = [tree + name for name in moved or misspelt]
     if not history.has((1, 15), inner) and declared(V2 + inner) is not None:
         nearest = [V2 + inner]
     return f"stillflow has no tf.{path}" + (f"; the nearest name is tf.{nearest[0]}" if nearest else "")
