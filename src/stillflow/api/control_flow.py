@@ -44,7 +44,9 @@ def as_result(leaf: Any, dtype: Any = None) -> Any:
     return convert(leaf, None if isinstance(leaf, Symbolic) else dtype)
 
 
-def _unwrapped(result: Any) -> Any:
+def _unwrapped(result: Any, strict: bool) -> Any:
+    if strict:
+        return result
     return (
         result[0]
         if isinstance(result, list | tuple) and len(result) == 1 and not hasattr(result, "_fields")
@@ -68,14 +70,15 @@ def cond(
     functions = either("true_fn", true_fn, "fn1", fn1), either("false_fn", false_fn, "fn2", fn2)
     if not all(map(callable, functions)):
         raise TypeError(f"tf.cond needs two functions, but got {functions}; write `lambda: x` in place of `x`")
-    tidy = (lambda result: result) if strict else _unwrapped
     if graph_of([pred]).is_eager:
-        return tidy(functions[not pred]())
+        return _unwrapped(functions[not pred](), strict)
     with op_scope(name, "cond", pred):
         conditional, results = Conditional(convert(pred)), []
+        if not conditional.blocks[0].in_order:
+            dims_.with_rank(conditional.predicate.spec.dims, 0, "the predicate of tf.cond")
         for block, function in zip(conditional.blocks, functions, strict=True):
             with conditional.inside(block):
-                results.append(nest.map_structure(as_result, tidy(function())))
+                results.append(nest.map_structure(as_result, _unwrapped(function(), strict)))
                 if results[-1] is None and not block.in_order:
                     raise ValueError(_at_caller("each function of tf.cond must return a value"))
         return merged(conditional, *results)
@@ -95,8 +98,8 @@ def merged(conditional: Conditional, first: Any, second: Any) -> Any:
         sides = []
         for block, mine, theirs in zip(conditional.blocks, (first, second), (second, first), strict=True):
             with conditional.inside(block):
-                leaves = map(_dense_beside, nest.flatten(mine), nest.flatten(theirs))
-                sides.append(nest.pack_sequence_as(mine, list(leaves)))
+                leaves = list(map(_dense_beside, nest.flatten(mine), nest.flatten(theirs)))
+                sides.append(nest.pack_sequence_as(mine, leaves))
         first, second = sides
     _check_structures(first, second, "the results of the two branches")
     pairs = list(zip(nest.flatten(first, True), nest.flatten(second, True), strict=True))
@@ -120,9 +123,7 @@ def _dense_beside(leaf: Any, other: Any) -> Any:
 def constant_truth(pred: Any) -> bool | None:
     """The value of a predicate, if it is known already."""
     if isinstance(pred, Operand):
-        value = (
-            pred.spec.value if isinstance(pred, Tensor) else pred.value().spec.value if pred.graph.is_eager else None
-        )  # type: ignore[attr-defined]
+        value = convert(pred).spec.value if isinstance(pred, Tensor) or pred.graph.is_eager else None
         return None if value is None else bool(value)
     if pred not in (0, 1):
         raise TypeError(f"a predicate must be a tensor, True or False, not {pred!r}")
@@ -172,7 +173,7 @@ def switch_case(
 ) -> Any:
     """The result of the function with this number. Any other number chooses `default`, or else the last function."""
     listed = list(branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns)
-    numbered = dict(enumerate(listed) if all(map(callable, listed)) else listed)
+    numbered: dict[int, Any] = dict(enumerate(listed) if all(map(callable, listed)) else listed)
     if not numbered or sorted(numbered) != list(range(len(listed))):
         raise ValueError(f"the branches must be numbered from 0 without gaps, but are {sorted(numbered)}")
     with op_scope(name, "switch_case", branch_index):
@@ -202,10 +203,9 @@ def carry_all(loop: Loop, state: Any, invariants: Any = None) -> Any:
 def _invariant_dims(leaf: Any, shape: Any) -> list[Dims]:
     if isinstance(leaf, Tensor):
         return [leaf.spec.dims if shape is None else as_dims(getattr(shape, "shape", shape))]
-    if not isinstance(leaf, Symbolic):
-        return [None] * len(leaf._components())
-    # The number of entries of a sparse value may change.
-    return [part.spec.dims and (None, *part.spec.dims[1:]) for part in leaf._components()]
+    # The number of entries of a sparse value may change, and a tensor array takes its shape from its elements.
+    parts = nest.flatten(leaf, expand_composites=True)
+    return [part.spec.dims and (None, *part.spec.dims[1:]) if isinstance(leaf, Symbolic) else None for part in parts]
 
 
 def updates_for(state: Any, result: Any, carried: Sequence[Tensor]) -> tuple[Any, list[Tensor]]:

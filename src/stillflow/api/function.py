@@ -43,12 +43,12 @@ class _Same:
         return id(self.value)
 
 
-def _key_of(value: Any, tensors: list[Any]) -> Hashable:
+def _key_of(value: Any, tensors: list[Any]) -> Any:
     """What a trace depends on of an argument. Its tensors are appended to the list."""
     kind = type(value)
     if kind is EagerTensor:
         tensors.append(value)
-        return value.form  # type: ignore[no-any-return]
+        return value.form
     if kind is list or kind is tuple:
         return kind, *[_key_of(item, tensors) for item in value]
     if kind is np.ndarray or isinstance(value, np.ndarray | np.generic):

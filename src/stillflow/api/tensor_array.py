@@ -102,7 +102,7 @@ class TensorArray(Composite):
 
     def write(self, index: TensorLike, value: TensorLike, name: str | None = None) -> "TensorArray":
         with op_scope(name, "TensorArrayWrite", self.flow, index, value):
-            attrs = {"loose": self._loose, "grows": self.dynamic_size}
+            attrs: dict[str, Any] = {"loose": self._loose, "grows": self.dynamic_size}
             return self._changed(apply("_SetItem", self.flow, index, self._admit(value), **attrs))
 
     def stack(self, name: str | None = None) -> Any:

@@ -1,6 +1,7 @@
 """The host's form of a tensor array, in which a write does not copy the other elements."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -69,11 +70,11 @@ def rows_of(value: Any) -> list[Any]:
     return list(value.rows) if isinstance(value, Rows) else [value[index, ...] for index in range(len(value))]
 
 
-def stacked(rows: list[Any], empty: Spec) -> Any:
+def stacked(rows: Sequence[Any], empty: Spec) -> Any:
     """One array if the rows agree in shape. `empty` describes a row, in case there is none."""
     dtype = empty.dtype.numpy
     if not rows:
         return np.zeros([0, *(size or 0 for size in empty.dims or ())], dtype)
     if empty.size is None and (Rows in set(map(type, rows)) or len({row.shape for row in rows}) > 1):
-        return Rows(rows, dtype, loose=True)
+        return Rows(list(rows), dtype, loose=True)
     return np.stack(rows) if dtype.hasobject else np.array(rows, dtype)

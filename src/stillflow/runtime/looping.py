@@ -1,5 +1,6 @@
 """The step that runs a program again and again."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -14,7 +15,7 @@ from stillflow.core.rows import Blank, rows_of, stacked
 from stillflow.core.spec import Array, Spec
 from stillflow.core.tensor import Operation
 from stillflow.runtime import host
-from stillflow.runtime.emitter import Emitter, Prepare
+from stillflow.runtime.emitter import Emitter, Prepare, specialize
 from stillflow.runtime.program import Executable, Program, Step, is_numeric, refusal
 from stillflow.runtime.regions import Absent, Link, either, failing, filled, inward, region_step, variable_like
 
@@ -146,7 +147,8 @@ class Looping:
 
     def run(self, limit: Array, *inputs: Array) -> list[Any]:
         body, conditional, width = self._executable, self.conditional, len(self.carries)
-        carried, sequences = inputs[:width], inputs[width : width + len(self.items)]
+        carried: Sequence[Array] = inputs[:width]
+        sequences = inputs[width : width + len(self.items)]
         captures = inputs[width + len(sequences) :]
         if lengths := {len(sequence) for sequence in sequences} - {int(limit)}:
             raise ValueError(f"a sequence has {lengths.pop()} rows where {limit} are needed")
@@ -161,8 +163,22 @@ class Looping:
             if self.stacks:
                 kept.append(results[width:])
         columns = zip(*kept[order], strict=True) if kept else itertools.repeat(())
-        stacks = [stacked(list(column), link.inner) for column, link in zip(columns, self.stacks, strict=False)]
-        return [np.int32(count), *carried, *stacks]
+        models = [link.inner for link in self.stacks] if kept else self._row_models(carried, sequences, captures)
+        return [np.int32(count), *carried, *map(stacked, columns, models)]
+
+    def _row_models(self, carried: Any, sequences: Any, captures: Any) -> Sequence[Spec]:
+        """What the rows would have looked like, for a loop that made no pass."""
+        models = [link.inner for link in self.stacks]
+        if any(model.size is None for model in models):
+            shapes = [
+                *(x.shape for x in carried),
+                *(x.shape and x.shape[1:] for x in sequences),
+                *(x.shape for x in captures),
+            ]
+            feeds = [Spec(feed.dtype, shape) for feed, shape in zip(self.body.feeds, shapes, strict=True)]
+            with contextlib.suppress(OpError):
+                return specialize(self.body, feeds, self.prepare).results[len(carried) :]
+        return models
 
 
 def _listed(sequence: Any) -> list[Array]:

@@ -71,7 +71,7 @@ class _Pruning:
                 continue
             waiting: Operation | None = op
             while waiting and waiting.block is not earlier.block:
-                waiting = waiting.block and waiting.block.owner
+                waiting = waiting.block.owner if waiting.block else None
             if waiting is None:
                 raise ValueError(op.blame(leak_complaint(earlier)))
             self.needs[waiting].add(earlier)

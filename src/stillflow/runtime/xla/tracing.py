@@ -57,6 +57,7 @@ class _Tracer:
         arguments = [p.argument(spec.value) if p.static else self.value_of(spec) for p, spec in pairs]
         if step.guard:
             self.checks.append(step.guard.holds(jnp, *arguments, **step.attrs))
+        outputs: Array
         if step.region:
             outputs, ok = control.trace(step.region, arguments, _call)
             self.checks += [ok] * step.may_fail
