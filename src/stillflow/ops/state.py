@@ -22,7 +22,7 @@ def define_update(names: tuple[str, str], *arguments: Any, **options: Any) -> No
 
 
 for _name in "VariableV2", "VarHandleOp":
-    OpDef(_name, "", lambda *, dtype, shape: Spec(dtype, shape), None)
+    OpDef(_name, "", lambda *, dtype, shape, _slot=None: Spec(dtype, shape), None)
 for _name in "IsVariableInitialized", "VarIsInitializedOp":
     OpDef(_name, "ref: handle", lambda variable: Spec(dtypes.bool_, ()), None)
 OpDef("ReadVariableOp", "resource: handle", like_first, None, (pass_through,))
