@@ -18,6 +18,7 @@ GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 # XLA's older matrix products beat those of its YNNPACK library, except in long steps.
 _YNN_MICROSECONDS = 10_000.0
 _WITHOUT_YNN: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
+_ANALYSED_STEPS = 1000
 
 # In one thread, JAX 0.10 emits tiled matrix products. Later releases emit plain loops, which suit only tiny ones.
 _TILES_PRODUCTS = jax.__version_info__ < (0, 11)
@@ -25,12 +26,20 @@ _TINY_FLOPS = 100_000
 _NEEDS_THE_RUNTIME = re.compile(r"\b(sort|top_k|gather|scatter|custom_call|ffi_call|fft|conv_general_dilated)")
 
 
+def _for_large(cost: float, steps: Sequence[Step], donates: bool) -> dict[str, Any]:
+    # Without YNNPACK, sums over images and convolutions of few channels take several times as long.
+    convolves = any("Conv" in step.definition.name for step in steps)
+    options = {} if convolves or cost >= _YNN_MICROSECONDS else _WITHOUT_YNN
+    # The closer analysis spares copies of donated state, and its time grows quickly with the program.
+    return options | {"xla_cpu_copy_insertion_use_region_analysis": donates and len(steps) <= _ANALYSED_STEPS}
+
+
 def tune(
     function: Callable[..., Any], shapes: list[Any], steps: Sequence[Step], donates: bool
 ) -> tuple[Callable[..., Any], dict[str, Any]]:
     """The function to compile in its place, whose first output may have more words, and the compiler's options."""
     if (cost := costs.on_xla(steps)) >= costs.SMALL_PROGRAM:
-        return function, _WITHOUT_YNN if cost < _YNN_MICROSECONDS else {}
+        return function, _for_large(cost, steps, donates)
     options = {"xla_backend_optimization_level": 1, "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
     if not (_TILES_PRODUCTS or costs.flops(steps) <= _TINY_FLOPS):
         return function, options
