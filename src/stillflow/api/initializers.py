@@ -26,7 +26,7 @@ class Initializer:
 
     def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Tensor:
         refuse(partition_info=partition_info)
-        tensor: Tensor = self._make(shape, dtypes.base(dtype or self.dtype))
+        tensor: Tensor = self._make(shape, (dtype := dtype or self.dtype) and dtypes.base(dtype))
         return tensor
 
     def _make(self, shape: Any, dtype: DType) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from stillflow.api import constants, math
+from stillflow.api.control_flow import cond
 from stillflow.api.framework import init_scope
 from stillflow.api.keras.variants import with_parameter
 from stillflow.api.namespace import export, named
@@ -17,6 +18,7 @@ from stillflow.api.variables import Variable, is_variable_initialized
 from stillflow.core import dtypes
 from stillflow.core.apply import convert
 from stillflow.core.defaults import get_default_session, stacks
+from stillflow.core.eager_tensor import EagerTensor
 from stillflow.core.graph import Graph, get_default_graph, reset_default_graph
 from stillflow.core.operand import Symbolic
 
@@ -83,7 +85,7 @@ eager_phase: Any = None
 def runs_at_once() -> bool:
     """Whether stateful ops run in program order, without being fetched."""
     graph = get_default_graph()
-    return bool(graph.is_eager or graph.is_function)
+    return graph.is_eager or graph.is_function
 
 
 @export("keras.backend.learning_phase")
@@ -146,8 +148,6 @@ def in_train_phase(x: Any, alt: Any, training: Any = None) -> Any:
     training = resolve_phase(training)
     if isinstance(training, bool):
         return train() if training else test()
-    from stillflow.api.control_flow import cond
-
     return cond(training, train, test)
 
 
@@ -158,7 +158,7 @@ def draw_seed() -> int:
 
 def track(variable: Variable) -> None:
     """Has `get_session` initialize a graph's variable."""
-    if not variable.graph.is_eager:
+    if not variable.holds_value:
         _state(variable.graph).variables.append(variable)
 
 
@@ -191,25 +191,30 @@ def clear_session() -> None:
     reset_uids()
 
 
+def _is_eager(x: Any) -> bool:
+    return x.holds_value if isinstance(x, Variable) else isinstance(x, EagerTensor)
+
+
 @export("keras.backend.batch_get_value")
 def batch_get_value(tensors: Any) -> list[Any]:
     """The values of variables, as arrays."""
-    if not tensors or tensors[0].graph.is_eager:
-        return [tensor.numpy() for tensor in tensors]
+    if not tensors or _is_eager(tensors[0]):
+        with init_scope():
+            return [tensor.numpy() for tensor in tensors]
     return list(get_session(tensors).run(list(tensors)))
 
 
 @export("keras.backend.get_value")
 def get_value(x: Any) -> Any:
     """The value of a variable, as an array."""
-    return batch_get_value([x])[0] if hasattr(x, "graph") else x
+    return batch_get_value([x])[0] if isinstance(x, Symbolic) else x
 
 
 @export("keras.backend.set_value")
 def set_value(x: Any, value: Any) -> None:
     """Gives a variable a value."""
     array = np.asarray(value, dtypes.base(x.dtype).numpy)
-    if x.graph.is_eager:
+    if x.holds_value:
         with init_scope():
             x.assign(array)
     else:
@@ -221,7 +226,3 @@ def batch_set_value(tuples: Any) -> None:
     """`set_value`, for pairs of a variable and a value."""
     for x, value in tuples:
         set_value(x, value)
-
-
-for _flag in "is_eager", "is_function":
-    setattr(Graph, _flag, getattr(Graph, _flag, False))

@@ -68,6 +68,7 @@ def _declare(model: Any, v1_names: str, v2_names: str, **defaults: Any) -> None:
 _declare(plain.Zeros, "Zeros zeros", "Zeros zeros")
 _declare(plain.Ones, "Ones ones", "Ones ones")
 _declare(plain.Constant, "Constant constant", "Constant constant")
+_v2["Constant"].dtype = None  # Called without a dtype, it has that of its value.
 _declare(plain.Identity, "Identity identity", "Identity identity")
 _declare(plain.Orthogonal, "Orthogonal orthogonal", "Orthogonal orthogonal")
 _declare(plain.VarianceScaling, "VarianceScaling", "VarianceScaling")

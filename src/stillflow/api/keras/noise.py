@@ -8,7 +8,9 @@ from stillflow.api.keras.input_spec import InputSpec
 from stillflow.api.keras.layer import BuiltIn
 from stillflow.api.keras.variants import with_rank
 from stillflow.api.namespace import export
+from stillflow.api.arguments import counting
 from stillflow.core import releases
+from stillflow.core.graph import get_default_graph
 
 _SELU_FLOOR = -1.7580993408473766
 
@@ -30,6 +32,20 @@ class Dropout(_Noise):
     def __init__(self, rate: Any, noise_shape: Any = None, seed: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._keep(locals())
+
+    def call(self, inputs: Any, training: Any = None) -> Any:
+        if isinstance(training := backend.resolve_phase(training), bool):
+            return self._disturb(inputs) if training else self._spare(inputs)
+        graph = get_default_graph()
+        # TensorFlow's branch starts with four ops, and one more if it reads the shape. The seed follows their count.
+        first = graph.version + 4 + (not inputs.shape.is_fully_defined())
+
+        def disturb() -> Any:
+            graph.count_ops(first - graph.version)
+            return self._disturb(inputs)
+
+        with counting(24):
+            return backend.in_train_phase(disturb, lambda: self._spare(inputs), training)
 
     def _disturb(self, x: Any) -> Any:
         share = {"rate": self.rate} if releases.DROPOUT_TAKES_A_RATE else {"keep_prob": 1 - self.rate}

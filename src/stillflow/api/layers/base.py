@@ -66,6 +66,8 @@ class Layer(layer.Layer):
         return self._set_scope().original_name_scope[:-1]
 
     def __call__(self, inputs: Any, *args: Any, scope: Any = None, **kwargs: Any) -> Any:
+        if self.built and get_default_graph().is_eager and layer.is_built_in(type(self)):
+            return super().__call__(inputs, *args, **kwargs)
         with self._in_scope(scope) as entered:
             if _takes_scope(type(self).call):
                 kwargs["scope"] = entered
@@ -85,16 +87,16 @@ class Layer(layer.Layer):
         options["trainable"] = bool(options["trainable"] and self.trainable)
         with self._in_scope():
             variable = get_variable(name, shape, dtype, initializer, **options)
-        if regularizer is not None and (graph.is_eager or len(existing) > count):
+        if regularizer is not None and (backend.runs_at_once() or len(existing) > count):
             self._callable_losses.append(functools.partial(penalty, regularizer, variable))
-            if not graph.is_eager:
+            if not backend.runs_at_once():
                 with graph.name_scope(None), graph.control_dependencies(None):
                     self._collect(penalty(regularizer, variable))
         return variable
 
     def _add_loss(self, loss: Any) -> None:
         super()._add_loss(loss)
-        if not get_default_graph().is_eager:
+        if not backend.runs_at_once():
             self._collect(loss)
 
     @staticmethod
