@@ -1,13 +1,15 @@
 """Functions that make their variables once and share them between calls."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
 
 from stillflow.api.framework import GraphKeys, get_collection_ref
 from stillflow.api.namespace import export
-from stillflow.api.variable_scope import VariableScope, variable_scope
+from stillflow.api.variable_scope import EagerVariableStore, VariableScope, variable_scope
 from stillflow.api.variables import Variable
+from stillflow.core.graph import get_default_graph
 
 
 class Template:
@@ -18,6 +20,7 @@ class Template:
         self.variable_scope: VariableScope | None = None
         self._new_scope = functools.partial(variable_scope, unique_name, name, custom_getter=custom_getter)
         self._called = False
+        self._store = EagerVariableStore() if get_default_graph().is_eager or get_default_graph().is_function else None
 
     def reserve_scope(self) -> None:
         with self._new_scope(auxiliary_name_scope=False) as self.variable_scope:
@@ -27,7 +30,10 @@ class Template:
         trainable = get_collection_ref(GraphKeys.TRAINABLE_VARIABLES)
         before = len(trainable)
         known = self.variable_scope
-        with variable_scope(known, reuse=self._called) if known else self._new_scope() as scope:
+        with (
+            self._store.as_default() if self._store else contextlib.nullcontext(),
+            variable_scope(known, reuse=self._called) if known else self._new_scope() as scope,
+        ):
             self.variable_scope = known or scope
             result = self.func(*args, **kwargs)
         if self._called and (new := trainable[before:]):
@@ -41,10 +47,14 @@ class Template:
 
     @property
     def trainable_variables(self) -> list[Variable]:
+        if self._store:
+            return self._store.trainable_variables()
         return self.variable_scope.trainable_variables() if self.variable_scope else []
 
     @property
     def global_variables(self) -> list[Variable]:
+        if self._store:
+            return self._store.variables()
         return self.variable_scope.global_variables() if self.variable_scope else []
 
     @property

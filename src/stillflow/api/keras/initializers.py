@@ -60,7 +60,8 @@ def _declare(model: Any, v1_names: str, v2_names: str, **defaults: Any) -> None:
     v1_paths = [f"keras.initializers.{alias}" for alias in v1_names.split()]
     old = variant((model,), v1_paths, **defaults) if defaults else publish(model, *v1_paths)
     paths = [f"{_V2}.{alias}" for alias in v2_names.split()]
-    new = variant((model, _Version2), paths, ("dtype", "verify_shape"), **defaults)
+    dtype = None if model is plain.Constant else dtypes.float32  # A constant has the dtype of its value.
+    new = variant((model, _Version2), paths, ("dtype", "verify_shape"), **defaults, dtype=dtype)
     for alias in name, snake_case(name), name.lower().removesuffix("s"), *v1_names.split():
         _v1[alias], _v2[alias] = old, new
 
@@ -68,7 +69,6 @@ def _declare(model: Any, v1_names: str, v2_names: str, **defaults: Any) -> None:
 _declare(plain.Zeros, "Zeros zeros", "Zeros zeros")
 _declare(plain.Ones, "Ones ones", "Ones ones")
 _declare(plain.Constant, "Constant constant", "Constant constant")
-_v2["Constant"].dtype = None  # Called without a dtype, it has that of its value.
 _declare(plain.Identity, "Identity identity", "Identity identity")
 _declare(plain.Orthogonal, "Orthogonal orthogonal", "Orthogonal orthogonal")
 _declare(plain.VarianceScaling, "VarianceScaling", "VarianceScaling")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from stillflow.api import arrays, constants, math, nest
+from stillflow.api.autograph import conversion
 from stillflow.api.framework import init_scope
 from stillflow.api.keras import activations, backend, constraints, initializers, regularizers, serialization
 from stillflow.api.keras.input_spec import InputSpec
@@ -21,6 +22,9 @@ from stillflow.core.operand import Operand
 from stillflow.core.shapes import TensorShape, as_dims
 from stillflow.core.spec import Spec
 from stillflow.core.tensor import Tensor
+
+CALLS_ARE_CONVERTED = releases.Behaviour(first=(1, 14))
+"""AutoGraph converts the `call` of a program's own layers."""
 
 _KINDS: dict[str, Any] = {
     "activation": activations,
@@ -151,7 +155,7 @@ class Layer(Owner):
         scopes = graph.scopes
         outer_name = scopes.name
         scopes.name = self._claim_scope(graph, outer_name)
-        current.state = self, training
+        current.state = not self._trainable or (outer is not None and outer[0]), training
         try:
             if not self.built:
                 self._build_for(inputs)
@@ -159,7 +163,8 @@ class Layer(Owner):
                 inputs = self._cast(inputs) if isinstance(inputs, Tensor) else nest.map_structure(self._cast, inputs)
             if self.input_spec is not None:
                 self._check(inputs)
-            outputs = self.call(inputs, *args, **kwargs)
+            call = self.call if graph.is_eager or not CALLS_ARE_CONVERTED else conversion.convert(self.call)
+            outputs = call(inputs, *args, **kwargs)
             if self.activity_regularizer is not None:
                 self._regularize(outputs)
             if has_own_masks or (mask is not None and self.supports_masking):

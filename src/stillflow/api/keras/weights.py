@@ -24,8 +24,8 @@ from stillflow.core.shapes import as_dims
 class _Call(threading.local):
     """The call of a layer that this thread is in."""
 
-    state: "tuple[Owner, Any] | None" = None
-    """The layer, and the `training` that it hands down."""
+    state: tuple[bool, Any] | None = None
+    """Whether that layer or one around it is frozen, and the `training` that it hands down."""
     any_passing_losses = False
 
 
@@ -113,8 +113,10 @@ class Owner(Module):
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
         self._trainable = trainable
-        for layer in self._layers:
-            layer.trainable = trainable
+        # The layers in a list or a dictionary keep their own flag, though their weights and updates follow this one.
+        for layer in _leaves([held for held in self._holders.values() if not isinstance(held, list | dict)]):
+            if isinstance(layer, Owner):
+                layer.trainable = trainable
 
     def add_weight(
         self,
@@ -253,7 +255,7 @@ class Owner(Module):
     def add_update(self, updates: Any, inputs: Any = None) -> None:
         """Adds ops to `updates`, or functions that make them. Eagerly and in `tf.function`, they just run."""
         at_once = backend.runs_at_once()
-        if at_once and not (self._trainable or self.stateful):
+        if at_once and current.state is not None and current.state[0] and not self.stateful:
             return
         made = [update() if callable(update) else update for update in as_list(updates)]
         if not at_once:
