@@ -16,8 +16,9 @@ from stillflow.core.spec import Array, Spec
 from stillflow.core.tensor import Operation
 from stillflow.runtime import host
 from stillflow.runtime.emitter import Emitter, Prepare, specialize
+from stillflow.runtime.loop_motion import add_loop
 from stillflow.runtime.program import Executable, Program, Step, is_numeric, refusal
-from stillflow.runtime.regions import Absent, Link, either, failing, filled, inward, region_step, variable_like
+from stillflow.runtime.regions import Absent, Link, either, failing, filled, inward, region_step, stack_of, variable_like
 
 _GUESSED_PASSES = 16
 _SIMULATED_PASSES = 1 << 14
@@ -102,8 +103,8 @@ class Looping:
         finals = [carry.initial if carry.update is carry.inner else carry.final for carry in loop.carries]
         count = loop.count if loop.passes is None else Spec.of(np.array(loop.passes, np.int32))
         outputs = [count, *finals, *(link.outer for link in loop.stacks)]
-        emitter.steps.append(_without_constants(loop).narrowed({s for s in outputs if s.value is None}).step(op))
-        return outputs
+        moved = add_loop(emitter, _without_constants(loop).narrowed({s for s in outputs if s.value is None}), op)
+        return [moved.get(spec, spec) for spec in outputs]
 
     def _remade(self, limit: Spec, new: Callable[[Spec], Spec]) -> "Looping":
         """The body for the most exact shapes that hold on every pass."""
@@ -189,12 +190,6 @@ def _row_of(sequence: Spec) -> Spec:
     if sequence.value is not None and sequence.value.size and not sequence.value.strides[0]:
         return inward(Spec.of(sequence.value[0, ...]))
     return Spec(sequence.dtype, sequence.dims and sequence.dims[1:])
-
-
-def stack_of(row: Spec, passes: int | None) -> Spec:
-    if row.value is not None and passes:
-        return Spec.of(np.broadcast_to(row.value, (passes, *row.shape)))
-    return Spec(row.dtype, None if row.dims is None else (passes, *row.dims))
 
 
 def _without_constants(loop: Looping) -> Looping:

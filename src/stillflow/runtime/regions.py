@@ -81,6 +81,12 @@ def filled(spec: Spec, model: Spec) -> Spec:
     )
 
 
+def stack_of(row: Spec, passes: int | None) -> Spec:
+    if row.value is not None and passes:
+        return Spec.of(np.broadcast_to(row.value, (passes, *row.shape)))
+    return Spec(row.dtype, None if row.dims is None else (passes, *row.dims))
+
+
 def failing(error: OpError) -> Step:
     """Stands for a branch or body that cannot run. That is an error only if its turn comes."""
 
