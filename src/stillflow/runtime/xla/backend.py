@@ -16,6 +16,7 @@ import numpy as np
 from jaxlib import xla_client
 
 from stillflow.core.spec import Array
+from stillflow.runtime.allocator import keeping_workspace
 from stillflow.runtime.program import Step
 from stillflow.runtime.source import Source
 from stillflow.runtime.xla import cache, tuning
@@ -133,6 +134,8 @@ def compile_function(
             else:
                 compiled = compile_with(function, tuning.GPU_OPTIONS)
         compiled = compiled or compile_with(function, {})
+    if device.platform == "cpu":
+        compiled = keeping_workspace(compiled, compiled.memory_analysis().temp_size_in_bytes)  # type: ignore[attr-defined]
     if all(dtype.itemsize < 8 for _, dtype in arguments):
         return compiled
 
