@@ -13,6 +13,7 @@ from stillflow.core.apply import apply, convert, first_dtype, index_tensor
 from stillflow.core.graph import graph_of, op_scope
 from stillflow.core.operand import Operand
 from stillflow.core.shapes import Dimension, as_dims
+from stillflow.core.sparse_tensor import SparseTensor
 from stillflow.core.tensor import Tensor
 from stillflow.ops import common
 
@@ -39,6 +40,8 @@ def ensure_shape(x: TensorLike, shape: Any, name: str | None = None) -> Any:
 def shape(input: TensorLike, name: str | None = None, out_type: Any = dtypes.int32) -> Tensor:
     """The shape, as a vector."""
     with op_scope(name, "Shape", input) as scope:
+        if isinstance(input, SparseTensor):
+            return common.cast(input.dense_shape, dtypes.base(out_type))
         return common.shape_of(convert(input), dtypes.base(out_type), scope)
 
 
@@ -53,6 +56,8 @@ def shape_n(input: Any, out_type: Any = dtypes.int32, name: str | None = None) -
 def size(input: TensorLike, name: str | None = None, out_type: Any = dtypes.int32) -> Any:
     """The number of elements."""
     with op_scope(name, "Size", input) as scope:
+        if isinstance(input, SparseTensor):
+            return apply("Prod", common.cast(input.dense_shape, dtypes.base(out_type)), 0, keep_dims=False, name=scope)
         x = convert(input)
         if x.spec.size is not None:
             return convert(x.spec.size, out_type, scope)
@@ -60,9 +65,11 @@ def size(input: TensorLike, name: str | None = None, out_type: Any = dtypes.int3
 
 
 @export("rank")
-def rank(input: TensorLike, name: str | None = None) -> Tensor:
+def rank(input: TensorLike, name: str | None = None) -> Any:
     """The number of axes."""
     with op_scope(name, "Rank", input) as scope:
+        if isinstance(input, SparseTensor):
+            return size(input.dense_shape, scope)
         return common.rank_of(convert(input), scope)
 
 

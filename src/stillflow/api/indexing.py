@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stillflow.api import arrays, constants, math, reductions
-from stillflow.api.arguments import TensorLike, counting
+from stillflow.api.arguments import TensorLike, counting, refuse
 from stillflow.api.namespace import export, named
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes
@@ -50,9 +50,11 @@ def strided_slice(
     ellipsis_mask: int = 0,
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
+    var: Any = None,
     name: str | None = None,
 ) -> Any:
     """A Python subscript as vectors. Bit i of each mask speaks of entry i."""
+    refuse(var=var)
     masks = dict(
         zip(slicing.MASKS, (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask), strict=True)
     )
@@ -71,6 +73,8 @@ def gather(
 ) -> Any:
     """The slices of `params` along `axis` at the indices, which are always validated."""
     if not batch_dims:
+        if getattr(params, "holds_value", False) and (axis is None or (isinstance(axis, int) and axis == 0)):
+            return apply("ResourceGather", params, indices, name=name)
         return apply("GatherV2", params, indices, 0 if axis is None else axis, name=name)
     with op_scope(name, "GatherV2", params, indices) as scope:
         params, indices = convert(params), convert(indices)

@@ -10,6 +10,7 @@ from stillflow.core.apply import apply, convert, first_dtype
 from stillflow.core.graph import op_scope
 from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.core.operand import Symbolic
+from stillflow.core.sparse_tensor import SparseTensor
 from stillflow.core.tensor import Tensor
 from stillflow.ops import common, operators
 
@@ -23,9 +24,12 @@ def _paths(names: str) -> list[str]:
 
 
 def _unary(op_type: str, doc: str, names: str) -> Callable[..., Tensor]:
-    def function(x: TensorLike, name: str | None = None) -> Tensor:
-        result: Tensor = apply(op_type, x, name=name)
-        return result
+    takes_sparse = op_type in ("Neg", "Abs", "Sign", "Square", "Sqrt", "Tanh", "Erf")
+
+    def function(x: TensorLike, name: str | None = None) -> Any:
+        if type(x) is SparseTensor and takes_sparse:
+            return x.with_values(function(x.values, name))
+        return apply(op_type, x, name=name)
 
     return named(function, f"{doc}, element by element.", *_paths(names))
 
@@ -200,7 +204,7 @@ def cast(x: TensorLike, dtype: Any, name: str | None = None) -> Any:
     if isinstance(x, Symbolic) and x.dtype is dtype:
         return x
     with op_scope(name, "Cast", x) as scope:
-        if isinstance(x, IndexedSlices):
+        if isinstance(x, IndexedSlices | SparseTensor):
             return x.with_values(cast(x.values, dtype, scope))
         return common.cast(convert(x, name="x"), dtype, scope)
 

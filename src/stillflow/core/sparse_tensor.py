@@ -104,7 +104,10 @@ class SparseTensor(Symbolic, Composite):
         return [self.indices, self.values, self.dense_shape]
 
     def _with_components(self, components: list[Tensor]) -> "SparseTensor":
-        return SparseTensor(*components)
+        # The parts need not be tensors: a trace describes its arguments with specs.
+        other = object.__new__(SparseTensor)
+        other.indices, other.values, other.dense_shape = components
+        return other
 
     def _as_tensor(self) -> NoReturn:
         raise TypeError("a SparseTensor cannot stand for a dense tensor; use a tf.sparse op, or tf.sparse.to_dense")
@@ -118,4 +121,5 @@ class SparseTensor(Symbolic, Composite):
         return OPERATORS["sparse_truediv"](self, dense)
 
     def __str__(self) -> str:
-        return f"SparseTensor(indices={self.indices}, values={self.values}, {self._shape_name()}={self.dense_shape})"
+        shape = f"{self._shape_name()}={self.dense_shape!s}"
+        return f"SparseTensor(indices={self.indices!s}, values={self.values!s}, {shape})"

@@ -9,6 +9,7 @@ from stillflow.core.apply import apply, convert, first_dtype
 from stillflow.core.eager_tensor import EagerTensor
 from stillflow.core.graph import get_default_graph, op_scope
 from stillflow.core.operand import OPERATORS, Symbolic
+from stillflow.core.sparse_tensor import SparseTensor
 from stillflow.core.tensor import Tensor
 from stillflow.ops.common import cast
 from stillflow.ops.slicing import getitem
@@ -19,7 +20,9 @@ Builder = Callable[..., Any]
 def operator(default_name: str, build: Builder) -> Callable[..., Tensor]:
     """`build(x, y, name=scope)` receives two tensors."""
 
-    def function(x: Any, y: Any, name: str | None = None) -> Tensor:
+    def function(x: Any, y: Any, name: str | None = None) -> Any:
+        if type(y) is SparseTensor and default_name == "mul":
+            return y * x
         if type(x) is EagerTensor and get_default_graph().is_eager:
             if type(y) is not EagerTensor:
                 try:

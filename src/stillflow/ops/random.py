@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from stillflow.core import dims as dims_
-from stillflow.core import dtypes
+from stillflow.core import dtypes, releases
 from stillflow.core.dtypes import DType
 from stillflow.core.registry import Guard, OpDef, Rule
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.ops import philox
 from stillflow.ops.common import like_first
+
+MULTINOMIAL_DRAWS_FLOAT32 = releases.Behaviour(last=(1, 1))
 
 _CALLS = 110
 
@@ -126,10 +128,11 @@ def _multinomial(xp: ArrayModule, stream: Array, logits: Array, samples: int, *,
     rows = len(logits)
     logits = xp.where(xp.isfinite(logits), logits, -xp.inf).astype(np.float64)
     running = xp.exp(logits - logits.max(axis=1, keepdims=True)).cumsum(axis=1)
-    targets = philox.uniform(philox.words(xp, stream, 2 * rows * samples), np.float64).reshape(rows, samples)
+    width, dtype = (1, np.float32) if MULTINOMIAL_DRAWS_FLOAT32 else (2, np.float64)
+    targets = philox.uniform(philox.words(xp, stream, width * rows * samples), dtype).reshape(rows, samples)
     targets = targets * running[:, -1:]
     classes = (running[:, None, :] <= targets[:, :, None]).sum(axis=2).astype(output_dtype.numpy)
-    return classes, 2 * rows * (samples + -samples % 4) * philox.BLOCKS_PER_VALUE
+    return classes, width * rows * (samples + -samples % 4) * philox.BLOCKS_PER_VALUE
 
 
 _sampler("Multinomial", "logits: T, num_samples: static scalar", _multinomial_shape, _multinomial, types=dtypes.REAL)

@@ -8,7 +8,7 @@ import numpy as np
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.apply import apply, convert
-from stillflow.core.graph import op_scope
+from stillflow.core.graph import get_default_graph, op_scope
 from stillflow.core.operand import OPERATORS
 from stillflow.core.registry import Guard, OpDef, Rule
 from stillflow.core.sparse_tensor import SparseTensor
@@ -189,9 +189,10 @@ def _with_dense(name: str) -> Rule:
     def operator(x: SparseTensor, dense: Any) -> SparseTensor:
         with op_scope(None, name, x, dense) as scope:
             dense = convert(dense, x.dtype, "y")
-            counted = x.graph.version + 1
+            graph = get_default_graph()
+            counted = graph.version + 1
             values = OPERATORS[name](x.values, _entries_under(x, dense), scope)
-            x.graph.count_ops(counted - x.graph.version)
+            graph.count_ops(counted - graph.version)
         return x.with_values(values)
 
     return operator

@@ -238,8 +238,8 @@ def surrogate_loss(
             raise TypeError(f"a loss must be a tensor, not {loss!r}")
         if not loss.spec.rank:
             raise ValueError(f"a loss must be known to have an axis or more, but {loss.name!r} has shape {loss.shape}")
-    if not losses:
-        raise ValueError("surrogate_loss needs at least one loss")
+    if not losses or losses[0].graph.is_eager:
+        raise ValueError("surrogate_loss needs at least one loss, and a graph to trace it through")
     with op_scope(name, "SurrogateLoss", *losses):
         terms, sources = list(losses), [_upstream(loss) for loss in losses]
         for node in dict.fromkeys(stochastic_tensors or losses[0].graph.get_collection(COLLECTION)):
