@@ -36,7 +36,8 @@ OpDef(
 
 
 def require(x: Tensor, holds: Tensor, complaint: str, first: Any, second: Any, early: bool = False) -> Any:
-    """`x`, or an error that formats two tensors. With `early`, a breach that is already known is a ValueError."""
+    """`x`, or an error that formats two tensors. With `early`, a breach that a graph knows of is a ValueError."""
+    early = early and not get_default_graph().is_eager
     known: list[Any] = [convert(part).spec.value for part in (holds, first, second)] if early else [None]
     if all(value is not None for value in known) and not known[0].all():
         raise ValueError(complaint.format(known[1].tolist(), known[2].tolist()))
