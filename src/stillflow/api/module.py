@@ -65,23 +65,23 @@ class Module:
 
     @property
     def variables(self) -> Any:
-        return tuple(leaf for leaf in self._members(set()) if isinstance(leaf, Variable))
+        return tuple(leaf for leaf in self._walk_members(set()) if isinstance(leaf, Variable))
 
     @property
     def trainable_variables(self) -> Any:
-        return tuple(leaf for leaf in self._members(set()) if isinstance(leaf, Variable) and leaf.trainable)
+        return tuple(leaf for leaf in self._walk_members(set()) if isinstance(leaf, Variable) and leaf.trainable)
 
     @property
     def submodules(self) -> tuple["Module", ...]:
-        return tuple(leaf for leaf in self._members({id(self)}) if isinstance(leaf, Module))
+        return tuple(leaf for leaf in self._walk_members({id(self)}) if isinstance(leaf, Module))
 
-    def _attributes(self) -> dict[str, Any]:
+    def _walked_attributes(self) -> dict[str, Any]:
         return vars(self)
 
-    def _members(self, seen: set[int]) -> Iterator[Any]:
+    def _walk_members(self, seen: set[int]) -> Iterator[Any]:
         """Each variable and module once: this module's in the order of its attributes' names, then theirs."""
         modules = []
-        for _, value in sorted(self._attributes().items()):
+        for _, value in sorted(self._walked_attributes().items()):
             for leaf in nest.flatten(value) if isinstance(value, list | tuple | dict) else (value,):
                 if isinstance(leaf, Variable | Module) and id(leaf) not in seen:
                     seen.add(id(leaf))
@@ -89,4 +89,4 @@ class Module:
                     if isinstance(leaf, Module):
                         modules.append(leaf)
         for module in modules:
-            yield from module._members(seen)
+            yield from module._walk_members(seen)

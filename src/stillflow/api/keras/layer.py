@@ -160,13 +160,17 @@ class Layer(Owner):
             if not self.built:
                 self._build_for(inputs)
             if self._autocast:
-                inputs = self._cast(inputs) if isinstance(inputs, Tensor) else nest.map_structure(self._cast, inputs)
+                inputs = (
+                    self._autocast_input(inputs)
+                    if isinstance(inputs, Tensor)
+                    else nest.map_structure(self._autocast_input, inputs)
+                )
             if self.input_spec is not None:
-                self._check(inputs)
+                self._check_input_spec(inputs)
             call = self.call if graph.is_eager or not CALLS_ARE_CONVERTED else conversion.convert(self.call)
             outputs = call(inputs, *args, **kwargs)
             if self.activity_regularizer is not None:
-                self._regularize(outputs)
+                self._regularize_activity(outputs)
             if has_own_masks or (mask is not None and self.supports_masking):
                 self._mask_outputs(inputs, outputs, mask)
         finally:
@@ -184,7 +188,7 @@ class Layer(Owner):
 
     def _build_for(self, inputs: Any) -> None:
         if self.input_spec is not None:
-            self._check(inputs)
+            self._check_input_spec(inputs)
         if self._dtype is None:
             first = next(iter(nest.flatten(inputs)), None)
             self._dtype = first.dtype.base_dtype.name if isinstance(first, Operand) else None
@@ -195,12 +199,12 @@ class Layer(Owner):
             self.build(_shapes(inputs))
         self.built = True
 
-    def _cast(self, x: Any) -> Any:
+    def _autocast_input(self, x: Any) -> Any:
         if not isinstance(x, Operand) or (dtype := x.dtype).name == self._dtype or not dtype.is_floating:
             return x
         return math.cast(x, self._dtype) if dtypes.base(self._dtype).is_floating else x
 
-    def _check(self, inputs: Any) -> None:
+    def _check_input_spec(self, inputs: Any) -> None:
         single = isinstance(inputs, Tensor) and isinstance(self.input_spec, InputSpec)
         if single and self.input_spec.objection(inputs.spec) is None:
             return
@@ -211,7 +215,7 @@ class Layer(Owner):
             if spec is not None and x is not None and (objection := spec.objection(_spec_of(x))):
                 raise ValueError(f"Input {index} of layer {self.name} is incompatible with {spec}: {objection}")
 
-    def _regularize(self, outputs: Any) -> None:
+    def _regularize_activity(self, outputs: Any) -> None:
         with get_default_graph().name_scope("ActivityRegularizer"):
             for output in nest.flatten(outputs):
                 loss = self.activity_regularizer(output)

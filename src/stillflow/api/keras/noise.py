@@ -3,12 +3,12 @@
 from typing import Any
 
 from stillflow.api import arrays, math, nn, random
+from stillflow.api.arguments import counting
 from stillflow.api.keras import backend, spatial
 from stillflow.api.keras.input_spec import InputSpec
 from stillflow.api.keras.layer import BuiltIn
 from stillflow.api.keras.variants import with_rank
 from stillflow.api.namespace import export
-from stillflow.api.arguments import counting
 from stillflow.core import releases
 from stillflow.core.graph import get_default_graph
 

@@ -82,7 +82,7 @@ class Owner(Module):
         leaves = list(_leaves(value))
         for leaf in leaves:
             if isinstance(leaf, Variable):
-                self._adopt(leaf, leaf.trainable)
+                self._track_weight(leaf, leaf.trainable)
         if isinstance(value, list | dict) or any(isinstance(leaf, Owner) for leaf in leaves):
             self._holders[name] = value
         else:
@@ -92,19 +92,19 @@ class Owner(Module):
         setattr(self, name, None)
         super().__delattr__(name)
 
-    def _adopt(self, variable: Variable, trainable: bool) -> None:
+    def _track_weight(self, variable: Variable, trainable: bool) -> None:
         if not any(variable is weight for weight in self._trainable_weights + self._non_trainable_weights):
             (self._trainable_weights if trainable else self._non_trainable_weights).append(variable)
             backend.track(variable)
 
     @property
-    def _layers(self) -> list[Any]:
+    def _tracked_layers(self) -> list[Any]:
         if not self._holders:
             return []
         return _distinct([leaf for leaf in _leaves(list(self._holders.values())) if isinstance(leaf, Owner)])
 
-    def _attributes(self) -> dict[str, Any]:
-        return vars(self) | {"_holders": self._layers}
+    def _walked_attributes(self) -> dict[str, Any]:
+        return vars(self) | {"_holders": self._tracked_layers}
 
     @property
     def trainable(self) -> bool:
@@ -156,7 +156,7 @@ class Owner(Module):
             caching_device=caching_device,
         )
         if isinstance(variable, Variable):  # A scope's custom getter may give a tensor.
-            self._adopt(variable, trainable)
+            self._track_weight(variable, trainable)
         return variable
 
     def add_variable(self, *args: Any, **kwargs: Any) -> Any:
@@ -179,14 +179,14 @@ class Owner(Module):
     def trainable_weights(self) -> list[Variable]:
         if not self._trainable:
             return []
-        nested = [weight for layer in self._layers for weight in layer.trainable_weights]
+        nested = [weight for layer in self._tracked_layers for weight in layer.trainable_weights]
         return _distinct(self._trainable_weights + nested) if nested else list(self._trainable_weights)
 
     @property
     def non_trainable_weights(self) -> list[Variable]:
         if self._trainable:
-            return _distinct(self._non_trainable_weights + self._nested("non_trainable_weights"))
-        return _distinct(self._trainable_weights + self._non_trainable_weights + self._nested("weights"))
+            return _distinct(self._non_trainable_weights + self._of_tracked_layers("non_trainable_weights"))
+        return _distinct(self._trainable_weights + self._non_trainable_weights + self._of_tracked_layers("weights"))
 
     @property
     def weights(self) -> list[Variable]:
@@ -204,8 +204,8 @@ class Owner(Module):
     def non_trainable_variables(self) -> list[Variable]:
         return self.non_trainable_weights
 
-    def _nested(self, attribute: str) -> list[Any]:
-        return [item for layer in self._layers for item in getattr(layer, attribute)]
+    def _of_tracked_layers(self, attribute: str) -> list[Any]:
+        return [item for layer in self._tracked_layers for item in getattr(layer, attribute)]
 
     def get_weights(self) -> list[Any]:
         """The values of the weights, as arrays."""
@@ -244,13 +244,13 @@ class Owner(Module):
 
     def _clear_losses(self) -> None:
         self._passing_losses.clear()
-        for layer in self._layers:
+        for layer in self._tracked_layers:
             layer._clear_losses()
 
     @property
     def losses(self) -> list[Any]:
         computed = [loss for function in self._callable_losses if (loss := function()) is not None]
-        return (self._passing_losses or self._losses) + computed + self._nested("losses")
+        return (self._passing_losses or self._losses) + computed + self._of_tracked_layers("losses")
 
     def add_update(self, updates: Any, inputs: Any = None) -> None:
         """Adds ops to `updates`, or functions that make them. Eagerly and in `tf.function`, they just run."""
@@ -263,7 +263,7 @@ class Owner(Module):
 
     @property
     def updates(self) -> list[Any]:
-        return self._updates + self._nested("updates") if self._trainable or self.stateful else []
+        return self._updates + self._of_tracked_layers("updates") if self._trainable or self.stateful else []
 
 
 def penalty(regularizer: Callable[[Any], Any], variable: Any) -> Any:

@@ -91,16 +91,16 @@ class Layer(layer.Layer):
             self._callable_losses.append(functools.partial(penalty, regularizer, variable))
             if not backend.runs_at_once():
                 with graph.name_scope(None), graph.control_dependencies(None):
-                    self._collect(penalty(regularizer, variable))
+                    self._collect_loss(penalty(regularizer, variable))
         return variable
 
     def _add_loss(self, loss: Any) -> None:
         super()._add_loss(loss)
         if not backend.runs_at_once():
-            self._collect(loss)
+            self._collect_loss(loss)
 
     @staticmethod
-    def _collect(loss: Any) -> None:
+    def _collect_loss(loss: Any) -> None:
         if loss is not None:
             get_default_graph().add_to_collection(GraphKeys.REGULARIZATION_LOSSES, loss)
 
