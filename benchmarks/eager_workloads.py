@@ -36,7 +36,9 @@ def with_adam():
 
 
 def with_layers():
-    layers = [tf.keras.layers.Dense(n, f, kernel_initializer="zeros") for n, f in ((16, "tanh"), (16, "tanh"), (2, None))]
+    layers = [
+        tf.keras.layers.Dense(n, f, kernel_initializer="zeros") for n, f in ((16, "tanh"), (16, "tanh"), (2, None))
+    ]
 
     def model(x):
         for layer in layers:

@@ -66,7 +66,9 @@ class _Motion:
         return right if right.value is not None else self.invariants.get(right)
 
     def _part(self, weights: Spec, rows: bool, start: int, end: int) -> Spec:
-        return self.outer.emit("_Index", weights, index=(slice(start, end),) if rows else (slice(None), slice(start, end)))
+        return self.outer.emit(
+            "_Index", weights, index=(slice(start, end),) if rows else (slice(None), slice(start, end))
+        )
 
     def _times(self, x: Spec, weights: Spec, flipped: bool) -> Spec:
         """`x @ weights` as a value inside the loop. For an item it is worked out ahead, for all passes."""
@@ -94,7 +96,10 @@ class _Motion:
         if len(pieces) != 2 or not all(widths) or sum(piece in self.sequences for piece in pieces) != 1:
             return None
         spans = itertools.pairwise([0, *itertools.accumulate(filter(None, widths))])
-        terms = [self._times(p, self._part(weights, not flipped, *span), flipped) for p, span in zip(pieces, spans, strict=True)]
+        terms = [
+            self._times(p, self._part(weights, not flipped, *span), flipped)
+            for p, span in zip(pieces, spans, strict=True)
+        ]
         return [self.inner.emit("AddN", *terms)]
 
     def _separated(self, step: Step, inputs: list[Spec]) -> list[Spec] | None:
@@ -105,9 +110,16 @@ class _Motion:
         if product is None or (weights := self._weights(product, product.inputs[1])) is None:
             return None
         widths = [piece.dims[1] if piece.dims else None for piece in step.outputs]
-        if not inputs[0].size or not all(widths) or all(self.uses[piece] > (piece in self.stacks) for piece in step.outputs):
+        if (
+            not inputs[0].size
+            or not all(widths)
+            or all(self.uses[piece] > (piece in self.stacks) for piece in step.outputs)
+        ):
             return None
-        flipped, spans = product.attrs["transpose_b"], itertools.pairwise([0, *itertools.accumulate(filter(None, widths))])
+        flipped, spans = (
+            product.attrs["transpose_b"],
+            itertools.pairwise([0, *itertools.accumulate(filter(None, widths))]),
+        )
         return [self._times(product.inputs[0], self._part(weights, flipped, *span), flipped) for span in spans]
 
     def _all_passes(self, row: Spec, stacks: dict[Spec, Spec]) -> Spec:
@@ -153,7 +165,10 @@ class _Motion:
             carries=[carry for carry in carries if carry not in sums],
             items=[Link(sequence, item) for item, sequence in self.sequences.items()],
             captures=[Link(value, inner) for inner, value in self.invariants.items()],
-            stacks=[*kept, *(link for link in map(Link, stacks.values(), stacks) if link not in kept and link.outer.value is None)],
+            stacks=[
+                *kept,
+                *(link for link in map(Link, stacks.values(), stacks) if link not in kept and link.outer.value is None),
+            ],
             steps=self.inner.steps,
         )
         outer.op = op
@@ -164,7 +179,11 @@ class _Motion:
         }
         for carry, operands in sums.items():
             flat = [outer.emit("_ConcatList", x, loose=False) for x in operands]
-            total = outer.emit("MatMul", *flat, **_OUTER_PRODUCT) if len(flat) == 2 else outer.emit("Sum", *flat, [0], keep_dims=False)
+            total = (
+                outer.emit("MatMul", *flat, **_OUTER_PRODUCT)
+                if len(flat) == 2
+                else outer.emit("Sum", *flat, [0], keep_dims=False)
+            )
             start = repeated_element(carry.initial)
             made[carry.final] = total if start is not None and start == 0 else outer.emit("AddN", carry.initial, total)
         return made
@@ -180,4 +199,9 @@ def _is_steady(matrix: Spec) -> bool:
 
 def _sums_rows(step: Step) -> bool:
     x, axes = step.inputs
-    return _is_steady(x) and not step.attrs["keep_dims"] and axes.value is not None and np.ravel(axes.value).tolist() == [0]
+    return (
+        _is_steady(x)
+        and not step.attrs["keep_dims"]
+        and axes.value is not None
+        and np.ravel(axes.value).tolist() == [0]
+    )

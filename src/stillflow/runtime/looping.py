@@ -18,7 +18,17 @@ from stillflow.runtime import host
 from stillflow.runtime.emitter import Emitter, Prepare, specialize
 from stillflow.runtime.loop_motion import add_loop
 from stillflow.runtime.program import Executable, Program, Step, is_numeric, refusal
-from stillflow.runtime.regions import Absent, Link, either, failing, filled, inward, region_step, stack_of, variable_like
+from stillflow.runtime.regions import (
+    Absent,
+    Link,
+    either,
+    failing,
+    filled,
+    inward,
+    region_step,
+    stack_of,
+    variable_like,
+)
 
 _GUESSED_PASSES = 16
 _SIMULATED_PASSES = 1 << 14

@@ -54,15 +54,15 @@ class Dense(BuiltIn):
         x = inputs if isinstance(inputs, Tensor) else convert(inputs)
         if x.spec.dtype.name != self._dtype:
             x = math.cast(x, self._dtype)
+        kernel = convert(self.kernel)
         if x.spec.rank != 2:
-            kernel = convert(self.kernel)
             with op_scope(None, "Tensordot", x) as scope, counting(11 if x.shape.is_fully_defined() else 25):
                 rows = linalg.matmul(arrays.reshape(x, [-1, kernel.spec.shape[0]]), kernel)
                 outputs = arrays.reshape(rows, [*sizes_of(x)[:-1], self.units], scope)
         else:
-            outputs = apply("MatMul", x, self.kernel, transpose_a=False, transpose_b=False)
+            outputs = apply("MatMul", x, kernel, transpose_a=False, transpose_b=False)
         if self.use_bias:
-            outputs = apply("BiasAdd", outputs, self.bias, data_format="NHWC")
+            outputs = apply("BiasAdd", outputs, convert(self.bias), data_format="NHWC")
         return outputs if self.activation is None else self.activation(outputs)
 
 

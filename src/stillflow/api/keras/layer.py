@@ -17,6 +17,7 @@ from stillflow.api.module import snake_case
 from stillflow.api.namespace import export, module
 from stillflow.core import dtypes, releases
 from stillflow.core.apply import convert
+from stillflow.core.eager_tensor import EagerTensor
 from stillflow.core.graph import Graph, get_default_graph
 from stillflow.core.operand import Operand
 from stillflow.core.shapes import TensorShape, as_dims
@@ -77,6 +78,7 @@ class Layer(Owner):
     activity_regularizer: Any = None
     _autocast = False
     _initial_weights: Any = None
+    _last_admitted: Any = None
 
     def __init__(
         self, trainable: bool = True, name: str | None = None, dtype: Any = None, dynamic: bool = False, **kwargs: Any
@@ -144,10 +146,9 @@ class Layer(Owner):
         if outer is None and current.any_passing_losses:
             self._clear_losses()
         if (training := kwargs.get("training")) is None:
-            if outer is None or (training := outer[1]) is None:
-                training = (
-                    None if backend.eager_phase is None or not backend.runs_at_once() else bool(backend.eager_phase)
-                )
+            training = outer and outer[1]
+            if training is None and backend.eager_phase is not None and backend.runs_at_once():
+                training = bool(backend.eager_phase)
             if training is not None and training_at is not None and training_at >= len(args):
                 kwargs["training"] = training
 
@@ -159,14 +160,11 @@ class Layer(Owner):
         try:
             if not self.built:
                 self._build_for(inputs)
-            if self._autocast:
-                inputs = (
-                    self._autocast_input(inputs)
-                    if isinstance(inputs, Tensor)
-                    else nest.map_structure(self._autocast_input, inputs)
-                )
-            if self.input_spec is not None:
-                self._check_input_spec(inputs)
+            if self._initial_weights is not None:
+                self.set_weights(self._initial_weights)
+                self._initial_weights = None
+            if type(inputs) is not EagerTensor or (inputs.form, self.input_spec) != self._last_admitted:
+                inputs = self._admit(inputs)
             call = self.call if graph.is_eager or not CALLS_ARE_CONVERTED else conversion.convert(self.call)
             outputs = call(inputs, *args, **kwargs)
             if self.activity_regularizer is not None:
@@ -175,9 +173,6 @@ class Layer(Owner):
                 self._mask_outputs(inputs, outputs, mask)
         finally:
             scopes.name, current.state = outer_name, outer
-        if self._initial_weights is not None:
-            weights, self._initial_weights = self._initial_weights, None
-            self.set_weights(weights)
         return outputs
 
     def _claim_scope(self, graph: Graph, outer: str) -> str:
@@ -199,7 +194,18 @@ class Layer(Owner):
             self.build(_shapes(inputs))
         self.built = True
 
-    def _autocast_input(self, x: Any) -> Any:
+    def _admit(self, inputs: Any) -> Any:
+        """Casts and checks the inputs. An eager tensor like the last one that needed no cast is spared this."""
+        cast = inputs
+        if self._autocast:
+            cast = self._cast(inputs) if isinstance(inputs, Tensor) else nest.map_structure(self._cast, inputs)
+        if self.input_spec is not None:
+            self._check_input_spec(cast)
+        if type(inputs) is EagerTensor and cast is inputs:
+            vars(self)["_last_admitted"] = inputs.form, self.input_spec
+        return cast
+
+    def _cast(self, x: Any) -> Any:
         if not isinstance(x, Operand) or (dtype := x.dtype).name == self._dtype or not dtype.is_floating:
             return x
         return math.cast(x, self._dtype) if dtypes.base(self._dtype).is_floating else x

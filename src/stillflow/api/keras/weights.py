@@ -82,7 +82,7 @@ class Owner(Module):
         leaves = list(_leaves(value))
         for leaf in leaves:
             if isinstance(leaf, Variable):
-                self._track_weight(leaf, leaf.trainable)
+                self._adopt(leaf, leaf.trainable)
         if isinstance(value, list | dict) or any(isinstance(leaf, Owner) for leaf in leaves):
             self._holders[name] = value
         else:
@@ -92,7 +92,7 @@ class Owner(Module):
         setattr(self, name, None)
         super().__delattr__(name)
 
-    def _track_weight(self, variable: Variable, trainable: bool) -> None:
+    def _adopt(self, variable: Variable, trainable: bool) -> None:
         if not any(variable is weight for weight in self._trainable_weights + self._non_trainable_weights):
             (self._trainable_weights if trainable else self._non_trainable_weights).append(variable)
             backend.track(variable)
@@ -156,7 +156,7 @@ class Owner(Module):
             caching_device=caching_device,
         )
         if isinstance(variable, Variable):  # A scope's custom getter may give a tensor.
-            self._track_weight(variable, trainable)
+            self._adopt(variable, trainable)
         return variable
 
     def add_variable(self, *args: Any, **kwargs: Any) -> Any:
