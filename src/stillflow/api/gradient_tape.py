@@ -1,14 +1,14 @@
 """Gradients of what has been computed while a tape was recording."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, Self
 
 from stillflow.api import arrays, constants, functional, linalg, nest, reductions
 from stillflow.api.gradients import UnconnectedGradients, as_source, as_target, seed_for
 from stillflow.api.namespace import export
 from stillflow.api.variables import Variable
-from stillflow.autodiff.reverse import Gradient, is_differentiable, propagate, reached
+from stillflow.autodiff.reverse import Gradient, Seeds, is_differentiable, propagate, reached
 from stillflow.core import dtypes
 from stillflow.core.apply import convert
 from stillflow.core.defaults import stacks
@@ -106,20 +106,16 @@ class GradientTape:
         ops, live = self._take()
         targets = [_target(target)] if isinstance(target, Operand) else [_target(y) for y in nest.flatten(target)]
         given = [None] * len(targets) if output_gradients is None else _seeds_like(target, output_gradients)
-        seeds = [
-            (y, seed_for(y, grad)) for y, grad in zip(targets, given, strict=True) if y in live and is_differentiable(y)
-        ]
-        leaves = nest.flatten(sources)
+        pairs = [(y, grad) for y, grad in zip(targets, given, strict=True) if y in live and is_differentiable(y)]
+        seeds = [(y, None if grad is None else seed_for(y, grad)) for y, grad in pairs]
+        is_flat = type(sources) is list and all(isinstance(x, Operand) for x in sources)
+        leaves = sources if is_flat else nest.flatten(sources)
         tensors = list(map(_source, leaves))
         of_live = iter(_propagate(ops, seeds, [x for x in tensors if x in live]))
         found: list[Any] = [next(of_live) if x in live else None for x in tensors]
         if unconnected_gradients == UnconnectedGradients.ZERO:
             found = [constants.zeros_like(x) if grad is None else grad for x, grad in zip(leaves, found, strict=True)]
-        return (
-            found
-            if type(sources) is list and len(sources) == len(found) and not any(map(nest.is_nested, sources))
-            else nest.pack_sequence_as(sources, found)
-        )
+        return found if is_flat else nest.pack_sequence_as(sources, found)
 
     def _rows(self, target: Tensor, sources: list[Any], seeds: Tensor, unconnected_gradients: str) -> list[Any]:
         """The gradient of each source for each row of seeds, stacked."""
@@ -203,9 +199,7 @@ def _seeds_like(target: Any, output_gradients: Any) -> list[Any]:
     return nest.flatten(output_gradients)
 
 
-def _propagate(
-    ops: list[Any], seeds: Sequence[tuple[Tensor, Gradient]], sources: list[Tensor]
-) -> list[Gradient | None]:
+def _propagate(ops: list[Any], seeds: Seeds, sources: list[Tensor]) -> list[Gradient | None]:
     graph: Any = get_default_graph()
     if graph.is_eager and not stacks.tapes:
         found: list[Gradient | None] = graph.reverse_passes.propagate(ops, seeds, sources)

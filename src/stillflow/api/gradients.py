@@ -9,7 +9,7 @@ from stillflow.api.variables import Variable
 from stillflow.autodiff.reverse import Gradient, backpropagate
 from stillflow.core.apply import convert, localize
 from stillflow.core.eager_tensor import EagerTensor
-from stillflow.core.graph import graph_of, op_scope
+from stillflow.core.graph import get_default_graph, graph_of, op_scope
 from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.core.tensor import Tensor
 
@@ -74,7 +74,8 @@ def as_target(y: TensorLike) -> Tensor:
 
 def as_source(x: TensorLike) -> Tensor:
     tensor = x.handle if isinstance(x, Variable) else convert(x)
-    return localize(tensor, tensor.graph) if isinstance(tensor, EagerTensor) else tensor
+    graph = get_default_graph()
+    return graph.capture(tensor) if not graph.is_eager and isinstance(tensor, EagerTensor) else tensor
 
 
 def seed_for(y: Tensor, grad: Any) -> Gradient:

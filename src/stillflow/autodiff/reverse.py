@@ -13,11 +13,11 @@ from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops.common import axes_below, cast, join, pass_through, shape_of
 
 Gradient = Tensor | IndexedSlices
+Seeds = Sequence[tuple[Tensor, Gradient | None]]
+"""Tensors with their gradients. None stands for ones."""
 
 
-def backpropagate(
-    seeds: Sequence[tuple[Tensor, Gradient]], sources: Sequence[Tensor], stops: Collection[Tensor] = ()
-) -> list[Gradient | None]:
+def backpropagate(seeds: Seeds, sources: Sequence[Tensor], stops: Collection[Tensor] = ()) -> list[Gradient | None]:
     """The gradient of each source in a graph, given that of each seed tensor. None means that no path joins them."""
     earliest, ends = min((source.op.index for source in sources), default=0), {tensor.op for tensor in stops}
     ops = ancestors([tensor for tensor, _ in seeds], lambda op: op.index > earliest and op not in ends)
@@ -49,14 +49,12 @@ def is_differentiable(tensor: Tensor) -> bool:
     return tensor.spec.dtype.numpy.kind in "fc"
 
 
-def propagate(
-    ops: Sequence[Any], seeds: Sequence[tuple[Tensor, Gradient]], sources: Sequence[Tensor]
-) -> list[Gradient | None]:
+def propagate(ops: Sequence[Any], seeds: Seeds, sources: Sequence[Tensor]) -> list[Gradient | None]:
     """The reverse pass over these ops, of a graph or of a tape."""
     active = reached(ops, sources)
     terms: defaultdict[Tensor, list[Gradient]] = defaultdict(list)
     for tensor, grad in seeds:
-        terms[tensor].append(grad)
+        terms[tensor].append(apply("Fill", shape_of(tensor), tensor.spec.dtype.numpy.type(1)) if grad is None else grad)
     kept = set(sources)
     for op in reversed(ops):
         wanted = [tensor in active for tensor in op.inputs]

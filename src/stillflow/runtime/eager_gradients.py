@@ -28,7 +28,7 @@ class _Pass:
     def __init__(
         self,
         ops: Sequence[EagerOperation],
-        seeds: Sequence[tuple[Tensor, Tensor]],
+        seeds: Sequence[tuple[Tensor, Any]],
         sources: Sequence[Tensor],
         numbers: dict[Tensor, int],
         engine: Engine,
@@ -37,7 +37,7 @@ class _Pass:
         self._twins: dict[Tensor, Tensor] = {}
         with graph.as_default():
             forward = [self._copy(op) for op in ops]
-            pairs = [(self._twin(target), self._twin(seed)) for target, seed in seeds]
+            pairs = [(self._twin(target), None if seed is None else self._twin(seed)) for target, seed in seeds]
             wanted = [self._twin(source) for source in sources]
             start = len(graph.get_operations())
             self._gradients = propagate(forward, pairs, wanted)
@@ -98,14 +98,14 @@ class ReversePasses:
             structure.append(op.token)
             for tensor in (*op.inputs, *op.outputs):
                 structure.append(number(tensor, len(numbers)))
-        if None in structure or any(type(seed) is not EagerTensor for _, seed in seeds):
+        if None in structure or any(type(seed) is IndexedSlices for _, seed in seeds):
             return propagate(ops, seeds, sources)
-        ends = [tensor for pair in seeds for tensor in pair]
-        key = (
-            len(ends),
-            *structure,
-            *[(number(t, len(numbers)), t.spec.dims, t.spec.dtype.name) for t in (*ends, *sources)],
-        )
+        given = [seed for _, seed in seeds if seed is not None]
+        ends = [
+            (number(t, len(numbers)), t.spec.dims, t.spec.dtype.name)
+            for t in (*(y for y, _ in seeds), *given, *sources)
+        ]
+        key = tuple([seed is None for _, seed in seeds]), *structure, *ends
         if (known := self._passes.get(key)) is None:
             if len(self._sightings) > _MAX_TRACKED:
                 self._sightings.clear()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stillflow.core import dtypes
-from stillflow.core.evaluate import as_array, compute
+from stillflow.core.evaluate import as_array
 from stillflow.core.rows import Rows
 from stillflow.core.spec import Array, Spec
 from stillflow.runtime import words
@@ -30,16 +30,25 @@ def _checking(step: Step) -> Callable[..., Any]:
     """The kernel behind its shape rule and guard, for a step that may still refuse its inputs."""
     definition, attrs = step.definition, step.attrs
     accepted: set[tuple[Any, ...]] = set()
-    shapes_suffice = not step.open_inputs()
+    shapes_suffice, guard, kernel = not step.open_inputs(), step.guard, definition.bind(np, attrs)
+    static = [(i, p.argument) for i, p in enumerate(definition.parameters_for(len(step.inputs))) if p.static]
+    fixed = [(i, argument(step.inputs[i].value)) for i, argument in static] if shapes_suffice else []
 
     def run(*arrays: Array) -> Any:
-        shapes = tuple([array.shape for array in arrays])
+        key = shapes = tuple([array.shape for array in arrays])
+        arguments = list(arrays)
         try:
-            if shapes not in accepted:
+            if not shapes_suffice:
+                key += tuple([arrays[i].tobytes() for i, _ in static])
+            if key not in accepted:
                 definition.shape(*map(Spec.of, arrays), **attrs)
-                if shapes_suffice and len(accepted) < _REMEMBERED_SHAPES:
-                    accepted.add(shapes)
-            return compute(definition, arrays, attrs)
+                if len(accepted) < _REMEMBERED_SHAPES:
+                    accepted.add(key)
+            for i, argument in fixed if shapes_suffice else [(i, argument(arrays[i])) for i, argument in static]:
+                arguments[i] = argument
+            if guard and not guard.holds(np, *arguments, **attrs):
+                raise ValueError(guard.explain(*arguments, **attrs))
+            return kernel(*arguments)
         except ValueError as error:
             raise refusal(step.op, error, shapes) from None
 
