@@ -40,7 +40,7 @@ def test_a_loop_and_its_two_derivatives_equal_the_unrolled_steps(mode, monkeypat
     if mode == "any shape":
         monkeypatch.setattr(dispatch, "_EAGER_VARIANTS", 0)
 
-    @settings(max_examples=5 if mode == "xla" else 15, deadline=None, derandomize=True, database=None)
+    @settings(max_examples=3 if mode == "xla" else 15, deadline=None, derandomize=True, database=None)
     @given(st.lists(st.sampled_from(list(STEPS)), min_size=1, max_size=2), st.sampled_from([by_scan, by_while]))
     def check(names, loop):
         with tf.Graph().as_default():

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import stillflow as tf
+from stillflow.runtime import costs
 from stillflow.runtime import eager as runtime
 from stillflow.runtime.xla import cache
 
@@ -124,6 +125,7 @@ def test_a_heavy_op_moves_to_xla_and_a_light_one_stays(monkeypatch):
     compiled, compile_once = [], cache.compile_once
     monkeypatch.setattr(cache, "compile_once", lambda *arguments: compiled.append(1) or compile_once(*arguments))
     images, kernel = tf.ones([16, 32, 32, 8]), tf.ones([3, 3, 8, 8])
+    monkeypatch.setattr(costs, "STARTING_XLA", 0)
     for _ in range(3000):
         y = tf.nn.conv2d(images, kernel, [1] * 4, "VALID") * 1
         if compiled:

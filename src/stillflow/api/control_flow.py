@@ -105,9 +105,8 @@ def merged(conditional: Conditional, first: Any, second: Any) -> Any:
     pairs = list(zip(nest.flatten(first, True), nest.flatten(second, True), strict=True))
     for a, b in pairs:
         if (a is None) != (b is None) or (a is not None and a.spec.dtype is not b.spec.dtype):
-            raise ValueError(
-                _at_caller(f"the two branches must return the same types, but one gives {a} and the other {b}")
-            )
+            kind = TypeError if conditional.graph.is_function else ValueError
+            raise kind(_at_caller(f"the two branches must return the same types, but one gives {a} and the other {b}"))
     given = [pair for pair in pairs if pair[0] is not None]
     outputs = iter(conditional.finish([a for a, _ in given], [b for _, b in given]))
     # An op of its own for each result lets other ops wait for that one.

@@ -35,6 +35,7 @@ for _item in (Graph, Operation, Tensor, IndexedSlices, IndexedSlicesValue, Dimen
 for _item in (get_default_session, reset_default_graph):
     publish(_item, _item.__name__)
 publish(get_real_graph, "get_default_graph")
+publish(errors.InaccessibleTensorError, "errors.InaccessibleTensorError")
 publish(errors.OpError, "OpError", "errors.OpError")
 publish(dtypes.DType, "DType", "dtypes.DType")
 publish(dtypes.as_dtype, "as_dtype", "dtypes.as_dtype")

@@ -11,6 +11,7 @@ from stillflow.core.block import reach
 from stillflow.core.defaults import stacks
 from stillflow.core.dtypes import DType
 from stillflow.core.eager_tensor import EagerTensor
+from stillflow.core.errors import InaccessibleTensorError
 from stillflow.core.evaluate import infer
 from stillflow.core.graph import Graph, get_default_graph, graph_of, op_scope
 from stillflow.core.operand import Operand, Symbolic
@@ -40,7 +41,9 @@ def apply(op_type: str, /, *inputs: Any, name: str | None = None, **attrs: Any) 
         specs = infer(definition, [tensor.spec for tensor in tensors], attrs)
     except (TypeError, ValueError) as error:
         message = blame(error, name, op_type, [t.spec.dims for t in tensors], scopes.origin or Origin.of_caller())
-        raise (TypeError if isinstance(error, TypeError) else ValueError)(message) from None
+        raise next(kind for kind in (TypeError, InaccessibleTensorError, ValueError) if isinstance(error, kind))(
+            message
+        ) from None
     finally:
         scopes.name = outer
     if definition.refs:

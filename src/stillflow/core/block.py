@@ -5,6 +5,7 @@ Their ops are ordinary ops of the graph, with its names and collections, and use
 
 from collections.abc import Callable, Iterator
 
+from stillflow.core.errors import InaccessibleTensorError
 from stillflow.core.tensor import Operation, Tensor
 
 
@@ -40,7 +41,7 @@ def reach(tensor: Tensor, here: Block | None) -> Tensor:
         if block.mirror and block.mirror[0] is home:
             return block.mirror[1](tensor)
     if home.leave is None:
-        raise ValueError(leak_complaint(tensor.op))
+        raise (InaccessibleTensorError if tensor.graph.is_function else ValueError)(leak_complaint(tensor.op))
     return reach(home.leave(tensor), here)
 
 

@@ -76,6 +76,9 @@ class EagerHandle(EagerTensor):
     __str__ = __repr__
 
 
+_ONLY_VALUES, _EAGER = {EagerTensor}, {EagerTensor, EagerHandle}
+
+
 class Eager(Graph):
     is_eager = True
 
@@ -128,10 +131,8 @@ class Eager(Graph):
         for tensor in inputs:
             if type(tensor) is not EagerTensor:
                 inputs = _converted(definition, inputs)
-                if not all(isinstance(tensor, EagerTensor) for tensor in inputs):
-                    return NotImplemented
-                if any(type(tensor) is EagerHandle for tensor in inputs):
-                    return self._with_variables(definition, inputs, attrs)
+                if (kinds := set(map(type, inputs))) != _ONLY_VALUES:
+                    return self._with_variables(definition, inputs, attrs) if kinds <= _EAGER else NotImplemented
                 break
         if definition.kernel is None or definition.random or definition.refs:
             return self._special(definition, inputs, attrs)
