@@ -87,9 +87,13 @@ def closures(n):
         if amount > 1:
             total += amount * times
 
+    scale = 1
+    result = lambda: total * scale  # noqa: E731
+    if n > 4:
+        total, scale = 7, 2
     add(n)
     functools.partial(add, times=3)(n - 1)
-    return total
+    return result()
 
 
 SIGNS = lambda n: 1 if n > 0 else -1, lambda n: (lambda: 5 if n > 2 else 7)()
@@ -176,9 +180,9 @@ def test_errors_point_at_the_programs_own_lines():
     line = function.python_function.__code__.co_firstlineno + 4
     with pytest.raises(tf.errors.InvalidArgumentError, match=rf"test_autograph.py:{line}: x = tf.gather"):
         function(tf.ones([2]))
-    with pytest.raises(ValueError, match="shape") as raised:
-        function(tf.ones([3]))
-    assert (__file__, line - 2) in [(f.filename, f.lineno) for f in traceback.extract_tb(raised.tb)]
+    with pytest.raises(TypeError, match="string") as raised:
+        function(tf.constant(["a"]))
+    assert (__file__, line - 1) in [(f.filename, f.lineno) for f in traceback.extract_tb(raised.tb)]
 
 
 def test_a_loop_is_not_unrolled():

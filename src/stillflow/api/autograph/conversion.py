@@ -79,7 +79,8 @@ class _Converter:
         if (code := _code(old, old.co_filename, self.asserts)) is None:
             return function
         cells = dict(zip(old.co_freevars, function.__closure__ or (), strict=True)) | {source.OPERATORS: self.cell}
-        closure = tuple(cells[name] for name in code.co_freevars)
+        # Any mention of `super` asks for a `__class__`, which a function outside a class does not have.
+        closure = tuple(cells.get(name, CellType()) for name in code.co_freevars)
         new = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
         new.__kwdefaults__ = function.__kwdefaults__
         return new
@@ -94,8 +95,9 @@ def _code(code: CodeType, filename: str, asserts: bool) -> CodeType | None:
         if (node := rewritten(found.node, asserts)) is None:
             return None
         if _verbosity > 1:
-            for show in _log.info, *[print] * _logs_to_stdout:
-                show(f"Converted {code.co_qualname}:\n{ast.unparse(node)}")
+            _log.info("%s", text := f"Converted {code.co_qualname}:\n{ast.unparse(node)}")
+            if _logs_to_stdout:
+                print(text)
         return source.compiled(node, found.owner, code)
     except Exception as error:  # Whatever malt cannot follow may still be fine as plain Python.
         _log.warning("AutoGraph cannot convert %s in %s, which runs as it is: %r", code.co_qualname, filename, error)

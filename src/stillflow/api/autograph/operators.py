@@ -5,7 +5,8 @@ Each operator is plain Python unless it meets a tensor that has no value yet.
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from stillflow.api import arrays, assertions, constants, debugging, math
@@ -20,12 +21,11 @@ STD = None
 """Stands for malt's options, which generated code passes around."""
 
 
-@contextlib.contextmanager
-def FunctionScope(*_: Any) -> Iterator[Any]:
-    yield sys.modules[__name__]
+def FunctionScope(*_: Any) -> contextlib.nullcontext[Any]:
+    return contextlib.nullcontext(SimpleNamespace(ret=_result))
 
 
-def ret(value: Any, did_return: Any) -> Any:
+def _result(value: Any, did_return: Any) -> Any:
     return None if isinstance(value, UndefinedReturnValue) else ld(value)
 
 

@@ -68,18 +68,27 @@ class _Preparation(ast.NodeTransformer):
         node.body = [self.visit(part) if isinstance(part, ast.FunctionDef) else part for part in node.body]
         return node
 
-    def visit_Global(self, node: ast.Global) -> list[ast.AST]:
-        # Malt drops a branch's assignment to a name that the function never reads again.
-        return [node, _parsed(f"def ag__reader(): return {', '.join(node.names)}", node)]
-
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         self.generic_visit(node)
+        if shared := sorted({name for part in ast.walk(node) for name in _shared_names(part)}):
+            # Malt drops a branch's assignment to a name unless it sees the function read that name later.
+            node.body.insert(0, _parsed(f"def ag__reader(): return {', '.join(shared)}", node))
         last = node.body[-1]
         endless = isinstance(last, ast.While) and isinstance(last.test, ast.Constant)
         if not (endless or isinstance(last, ast.Return | ast.Raise)):
             # Falling off the end must disagree with a branch that returns a tensor.
             node.body.append(_parsed("return None", last))
         return node
+
+
+def _shared_names(node: ast.AST) -> list[str]:
+    """The names through which a statement lets other functions see a variable."""
+    if isinstance(node, ast.Global | ast.Nonlocal):
+        return node.names
+    if isinstance(node, ast.Assign) and isinstance(node.value, ast.Lambda):
+        own = {part.arg for part in ast.walk(node.value) if isinstance(part, ast.arg)}
+        return [part.id for part in ast.walk(node.value) if isinstance(part, ast.Name) and part.id not in own]
+    return []
 
 
 def _without_control_flow(node: Any, asserts: bool) -> ast.FunctionDef:

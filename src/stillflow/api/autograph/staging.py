@@ -18,7 +18,9 @@ from stillflow.core.operand import Composite, Operand
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops.control import NO_LIMIT, Conditional, Loop
 
-Get, Set, Thunk = Callable[[], Sequence[Any]], Callable[[Sequence[Any]], None], Callable[[], Any]
+Get = Callable[[], Sequence[Any]]
+Set = Callable[[Sequence[Any]], None]
+Thunk = Callable[[], Any]
 
 _VALUES = (Operand, Composite, Operation, np.ndarray, np.generic, numbers.Number, str, bytes)
 """What can pass through a branch or a loop. Any other object must come out as it went in."""

@@ -114,10 +114,10 @@ class _Fused(Optimizer):
         slots = [self.get_slot(var, name) for name in names]
         return apply_rule(rule, var, slots, grad, self._scalars(var, apply_state).__getitem__, **attrs, **more)
 
-    def _resource_apply_dense(self, grad: Tensor, var: Variable, apply_state: Any = None) -> Any:  # type: ignore[override]
+    def _resource_apply_dense(self, grad: Tensor, var: Variable, apply_state: Any = None) -> Any:
         return self._apply(grad, var, apply_state)
 
-    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor, apply_state: Any = None) -> Any:  # type: ignore[override]
+    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor, apply_state: Any = None) -> Any:
         rows = IndexedSlices(grad, indices, convert(var.shape) if self._moves_every_row else None)
         return self._apply(convert(rows) if self._moves_every_row else rows, var, apply_state)
 
@@ -323,7 +323,7 @@ class Nadam(_Fused):
         scalars["grad_rate"] = scalars["lr"] * (1 - now) / (1 - product)
         scalars["mean_rate"] = scalars["lr"] * later / (1 - product * later)
 
-    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor, apply_state: Any = None) -> Any:  # type: ignore[override]
+    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor, apply_state: Any = None) -> Any:
         """The moments of every row decay, but only the given rows move."""
         scalars, moments = self._scalars(var, apply_state), {"beta1": "m", "beta2": "v"}
         slots = {beta: self.get_slot(var, name) for beta, name in moments.items()}

@@ -12,7 +12,7 @@ from stillflow.api.variable_scope import get_variable_scope
 from stillflow.api.variables import Variable
 from stillflow.core import releases
 from stillflow.core.apply import convert
-from stillflow.core.graph import Graph, get_default_graph, graph_of, op_scope
+from stillflow.core.graph import Graph, get_default_graph, get_real_graph, graph_of, op_scope
 from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.core.tensor import Tensor
 
@@ -20,11 +20,13 @@ from stillflow.core.tensor import Tensor
 def create_slot(primary: Variable | Tensor, name: str, initial_value: Any) -> Variable:
     """A companion variable, named after the primary as TensorFlow's checkpoints name it."""
     with primary.graph.as_default(), framework.init_scope(), framework.name_scope(""), framework.colocate_with(primary):
+        name = get_variable_scope().qualify(f"{label(primary)}/{name}")
         return Variable(
             initial_value,
             trainable=False,
             validate_shape=primary.shape.is_fully_defined(),
-            name=get_variable_scope().qualify(f"{label(primary)}/{name}"),
+            # Eager mode lets names repeat, but not those of slots.
+            name=get_real_graph().unique_name(name) if get_default_graph().is_eager else name,
             use_resource=isinstance(primary, Variable) and primary.is_resource,
         )
 

@@ -46,24 +46,26 @@ class _Fused(Optimizer):
         return self._name
 
     def _prepare(self) -> None:
-        for key, attribute in self._scalar_names.items():
-            tensor = convert(self._given(key), name="learning_rate" if key == "lr" else attribute)
-            setattr(self, f"_{attribute}{self._tensor_suffix}", tensor)
+        names = self._scalar_names | {"lr": "learning_rate"}
+        self._set_tensors([convert(self._given(key), name=name) for key, name in names.items()])
 
     def _step_eagerly(self, variables: list[Variable], grads: list[Any]) -> None:
         if type(self).__module__ != __name__:  # A subclass's hooks may do what a trace would miss.
             super()._step_eagerly(variables, grads)
-        else:
-            self._replay.run(
-                self._replayed, variables, grads, [convert(self._given(key)) for key in self._scalar_names]
-            )
+            return
+        scalars = [convert(self._given(key)) for key in self._scalar_names]
+        self._replay.run(self._replayed, variables, grads, scalars)
+        self._set_tensors(scalars)  # Programs read the rate from there.
 
     def _replayed(self, variables: Sequence[Variable], grads: Sequence[Any], scalars: Sequence[Tensor]) -> None:
         with framework.init_scope():
             self._create_slots(list(variables))
+        self._set_tensors(scalars)
+        self._step(variables, grads, self._name)
+
+    def _set_tensors(self, scalars: Sequence[Tensor]) -> None:
         for attribute, tensor in zip(self._scalar_names.values(), scalars, strict=True):
             setattr(self, f"_{attribute}{self._tensor_suffix}", tensor)
-        self._step(variables, grads, self._name)
 
     def _scalar(self, name: str, variable: Variable) -> Any:
         return math.cast(getattr(self, f"_{self._scalar_names[name]}{self._tensor_suffix}"), variable.dtype)

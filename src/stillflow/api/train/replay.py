@@ -1,9 +1,11 @@
 """Running an optimizer's eager step as a trace, which spares the dispatch of each op and fuses the updates."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from stillflow.api.variables import Variable
+from stillflow.core.defaults import stacks, tapes_paused
 from stillflow.core.tensor import Tensor
 
 _REMEMBERED = 8
@@ -21,12 +23,12 @@ class Replay:
     def __reduce__(self) -> tuple[Any, ...]:
         return Replay, ()
 
-    def run(self, step: Step, variables: Sequence[Variable], grads: Sequence[Any], scalars: Sequence[Tensor]) -> None:
+    def run(self, step: Step, variables: Sequence[Variable], grads: Sequence[Any], scalars: Sequence[Any]) -> None:
         # Sparse gradients change their size, and a constraint is the program's own code.
         if not all(isinstance(g, Tensor) and v.constraint is None for g, v in zip(grads, variables, strict=True)):
             step(variables, grads, scalars)
             return
-        key = *variables, *[tensor.form for tensor in (*grads, *scalars)]  # type: ignore[attr-defined]
+        key = *variables, *[tensor.form for tensor in (*grads, *scalars)]
         if key not in self._traces:
             step(variables, grads, scalars)
             if len(self._traces) == _REMEMBERED:
@@ -35,7 +37,8 @@ class Replay:
             return
         if self._traces[key] is None:
             self._traces[key] = _trace(step, variables)
-        self._traces[key](*grads, *scalars)
+        with tapes_paused() if stacks.tapes else contextlib.nullcontext():
+            self._traces[key](*grads, *scalars)
 
 
 def _trace(step: Step, variables: Sequence[Variable]) -> Any:

@@ -68,7 +68,7 @@ def natural_exp_decay(
     decay_rate: TensorLike,
     staircase: bool = False,
     name: str | None = None,
-) -> Tensor:
+) -> Any:
     """learning_rate * exp(-decay_rate * global_step / decay_steps)."""
     return exponential_decay(learning_rate, global_step, decay_steps, math.exp(-convert(decay_rate)), staircase, name)
 
