@@ -307,10 +307,13 @@ class Nadam(_Fused):
     def _decayed_lr(self, var_dtype: DType) -> Tensor:
         return self._now("learning_rate", var_dtype)
 
-    def _prepare(self, var_list: list[Variable]) -> ApplyState:
+    def _step(self, variables: Sequence[Variable], grads: Sequence[Any], name: str | None) -> Any:
         assert self._m_cache is not None
         vars(self)["_product"] = self._m_cache.read_value()
-        return super()._prepare(var_list)
+        try:
+            return super()._step(variables, grads, name)
+        finally:
+            del self._product
 
     def _prepare_local(self, var_device: str, var_dtype: DType, apply_state: ApplyState) -> None:
         assert self._m_cache is not None
