@@ -8,15 +8,13 @@ from typing import Any
 
 from stillflow.api.arguments import TensorLike, counting, either
 from stillflow.api.namespace import export, named
-from stillflow.api.spatial import Format
+from stillflow.api.spatial import SPACE_TO_BATCH_OPS, Format
 from stillflow.core.apply import apply, convert, shape_tensor
 from stillflow.core.graph import op_scope
 from stillflow.core.tensor import Tensor
 from stillflow.ops import common
 
 _DEPTHWISE = "DepthwiseConv2dNative"
-_SPACE_TO_BATCH_OPS = 12
-"""TensorFlow dilates by moving cells into the batch and back, with this many ops where the sizes are known."""
 
 
 def _attrs(form: Format, strides: Any, padding: Any, dilations: Any) -> dict[str, Any]:
@@ -35,7 +33,6 @@ def _convolve(
     op_type, attrs = op_type or f"Conv{max(form.spatial, 2)}D", _attrs(form, strides, padding, dilations)
     with op_scope(name, "conv1d" if form.spatial == 1 else op_type, x, w) as scope:
         x = convert(x, name="input")
-        w = w if hasattr(w, "graph") else convert(w, x.dtype, "filter")
         return form.fitted(form.as_images(lambda *images: apply(op_type, *images, name=scope, **attrs), x, w), x)
 
 
@@ -53,14 +50,6 @@ def _transpose(form: Format, y: Any, w: Any, shape: Any, strides: Any, padding: 
 
     with op_scope(name, f"conv{form.spatial}d_transpose", y, w, shape) as scope:
         return form.as_images(images, y, w)
-
-
-def _dilation_ops(form: Format, strides: Any, dilations: Any) -> int:
-    if max(form.each_axis(dilations, "dilations")) == 1:
-        return 0
-    if max(form.each_axis(strides, "strides")) > 1:
-        raise ValueError("strides above 1 cannot be combined with dilations above 1")
-    return _SPACE_TO_BATCH_OPS
 
 
 @export("nn.conv1d")
@@ -130,7 +119,8 @@ def convolution(
     with op_scope(name, "convolution", input, w) as scope:
         x, w = convert(input, name="input"), convert(w, name="filters")
         form = Format.of_tensors(data_format, x, w)
-        x.graph.count_ops(_dilation_ops(form, strides, dilations))
+        if form.dilates(dilations, strides):
+            x.graph.count_ops(SPACE_TO_BATCH_OPS + 1 + (padding == "SAME"))
         return _convolve(form, x, w, strides, padding, dilations, scope)
 
 
@@ -206,7 +196,10 @@ def atrous_conv2d_transpose(
     value: TensorLike, filters: TensorLike, output_shape: TensorLike, rate: int, padding: str, name: str | None = None
 ) -> Any:
     """The transpose of `atrous_conv2d`."""
-    with op_scope(name, "atrous_conv2d_transpose", value, filters, output_shape) as scope:
+    with (
+        op_scope(name, "atrous_conv2d_transpose", value, filters, output_shape) as scope,
+        counting(9 if rate > 1 else 2),
+    ):
         return _transpose(Format(2, False), value, filters, output_shape, 1, padding, rate, scope)
 
 
@@ -249,14 +242,16 @@ def conv2d_backprop_filter(
 
 
 def _filter_gradient(op_type: str, spatial: int, *paths: str) -> None:
+    usual_format = Format(spatial, False).name
+
     def function(
         input: TensorLike,
         filter_sizes: TensorLike,
         out_backprop: TensorLike,
         strides: Any,
         padding: str,
-        data_format: str | None = None,
-        dilations: Any = None,
+        data_format: str = usual_format,
+        dilations: Any = (1,) * (spatial + 2),
         name: str | None = None,
     ) -> Any:
         attrs = _attrs(Format.of(spatial, data_format), strides, padding, dilations)
@@ -319,7 +314,7 @@ def depthwise_conv2d(
     dilations = either("dilations", dilations, "rate", rate)
     with op_scope(name, "depthwise", input, filter) as scope:
         x, w = convert(input, name="tensor_in"), convert(filter, name="filter_in")
-        x.graph.count_ops(2 + _dilation_ops(Format.of(2, data_format), 1, dilations))
+        x.graph.count_ops(2 + SPACE_TO_BATCH_OPS * Format.of(2, data_format).dilates(dilations, 1))
         return depthwise_conv2d_native(x, w, strides, padding, data_format, dilations, scope)
 
 
@@ -341,3 +336,84 @@ def separable_conv2d(
         mixer.shape.assert_is_compatible_with([1, 1, None, None])
         x = depthwise_conv2d(input, depthwise_filter, strides, padding, rate, None, data_format, dilations)
         return conv2d(x, mixer, 1, "VALID", data_format=data_format, name=scope)
+
+
+# 2.0 puts the name last.
+
+
+def _version_2(spatial: int) -> None:
+    usual_format = Format(spatial, False).name
+
+    def function(
+        input: TensorLike,
+        filters: TensorLike,
+        strides: Any,
+        padding: Any,
+        data_format: str | None = usual_format,
+        dilations: Any = None,
+        name: str | None = None,
+    ) -> Tensor:
+        return _convolve(Format.of(spatial, data_format), input, filters, strides, padding, dilations, name)
+
+    named(function, f"Slides filters over a batch of {spatial}-D arrays.", f"compat.v2.nn.conv{spatial}d")
+
+
+_version_2(2)
+_version_2(3)
+
+
+@export("compat.v2.nn.conv1d")
+def conv1d_v2(
+    input: TensorLike,
+    filters: TensorLike,
+    stride: Any,
+    padding: str,
+    data_format: str | None = "NWC",
+    dilations: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """Slides filters of shape [width, inputs, outputs] along a batch of sequences."""
+    return _convolve(Format.of(1, data_format), input, filters, stride, padding, dilations, name)
+
+
+@export("compat.v2.nn.convolution")
+def convolution_v2(
+    input: TensorLike,
+    filters: TensorLike,
+    strides: Any = None,
+    padding: Any = "VALID",
+    data_format: str | None = None,
+    dilations: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """A convolution in as many dimensions as the input has."""
+    return convolution(input, filters, padding, strides, dilations, name, data_format)
+
+
+@export("compat.v2.nn.depthwise_conv2d")
+def depthwise_conv2d_v2(
+    input: TensorLike,
+    filter: TensorLike,
+    strides: Any,
+    padding: str,
+    data_format: str | None = None,
+    dilations: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """Convolves each channel with its own filters, of shape [height, width, channels, multiplier]."""
+    return depthwise_conv2d(input, filter, strides, padding, dilations, name, data_format)
+
+
+@export("compat.v2.nn.separable_conv2d")
+def separable_conv2d_v2(
+    input: TensorLike,
+    depthwise_filter: TensorLike,
+    pointwise_filter: TensorLike,
+    strides: Any,
+    padding: str,
+    data_format: str | None = None,
+    dilations: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """`depthwise_conv2d`, and then a 1 x 1 convolution that mixes the channels."""
+    return separable_conv2d(input, depthwise_filter, pointwise_filter, strides, padding, dilations, name, data_format)

@@ -9,6 +9,9 @@ from stillflow.core import dims as dims_
 from stillflow.core.tensor import Tensor
 from stillflow.ops import windows
 
+SPACE_TO_BATCH_OPS = 10
+"""TensorFlow dilates by moving cells into the batch and back, with this many ops where the sizes are known."""
+
 
 class Format(NamedTuple):
     """The number of spatial axes, and the side of them on which the channels lie."""
@@ -54,6 +57,13 @@ class Format(NamedTuple):
             raise ValueError(f"{name} must have length 1, {self.spatial} or {self.spatial + 2}, but is {numbers}")
         return tuple(numbers)
 
+    def dilates(self, dilations: Any, strides: Any) -> bool:
+        if (dilated := set(self.each_axis(dilations, "dilations")) != {1}) and max(
+            self.each_axis(strides, "strides")
+        ) > 1:
+            raise ValueError("strides above 1 cannot be combined with dilations above 1")
+        return dilated
+
     def attrs(self, **lists: Any) -> dict[str, Any]:
         """The attributes of the op, which for one spatial axis is the op for two."""
         full = {name: self.each_axis(values, name) for name, values in lists.items()}
@@ -71,6 +81,7 @@ class Format(NamedTuple):
 
     def fitted(self, y: Tensor, x: Tensor) -> Tensor:
         """A window that is larger than its input may give an empty result at run time, but not in a graph's shapes."""
-        if 0 in (y.spec.dims or ())[self.start :][: self.spatial] and 0 not in (x.spec.dims or ()):
-            raise ValueError(windows.too_small(dims_.show(x.spec.dims), "this size"))
+        empty = 0 in (y.spec.dims or ())[self.start :][: self.spatial]
+        if empty and 0 not in (x.spec.dims or ()) and not y.graph.is_eager:
+            raise ValueError(windows.too_small(f"the shape {dims_.show(x.spec.dims)} of {x.name!r}"))
         return y

@@ -70,7 +70,7 @@ class _Layout:
         return [Slide.of(n, k, *step) for n, k, step in zip(self.last(x), (1, *w[:-2], 1), self.steps, strict=True)]
 
 
-def _family(names: tuple[str, str, str], depthwise: bool = False, types: Any = dtypes.FLOAT) -> None:
+def _family(names: tuple[str, str, str], depthwise: bool = False) -> None:
     """Member 0 gives the input from the filter and the output, 1 gives the filter, and 2 is the convolution."""
 
     def shape_rule(wanted: int) -> Callable[..., Spec]:
@@ -129,14 +129,14 @@ def _family(names: tuple[str, str, str], depthwise: bool = False, types: Any = d
             shape_rule(wanted),
             kernel(wanted),
             gradients,
-            types,
+            dtypes.FLOAT,
             fresh=True,
             calls=60,
             flops=flops(wanted),
         )
 
 
-_family(("Conv2DBackpropInput", "Conv2DBackpropFilter", "Conv2D"), types=dtypes.FLOAT | {dtypes.int32})
+_family(("Conv2DBackpropInput", "Conv2DBackpropFilter", "Conv2D"))
 _family(("Conv3DBackpropInputV2", "Conv3DBackpropFilterV2", "Conv3D"))
 _family(
     ("DepthwiseConv2dNativeBackpropInput", "DepthwiseConv2dNativeBackpropFilter", "DepthwiseConv2dNative"),

@@ -114,12 +114,12 @@ def _gradient(forward: Callable[[Array], Array], shape: Sequence[int], y: Array,
 
 
 def _xla_x(w: Array, y: Array, slides: Slides, w_shape: Shape) -> Array:
-    on_cpu = spectral.pays(slides, w_shape, y.dtype) and functools.partial(spectral.input_gradient, w, y, slides)
+    on_cpu = spectral.pays(slides, w_shape) and functools.partial(spectral.input_gradient, w, y, slides)
     return _gradient(lambda x: _xla_y(x, w, slides, w_shape), [s.length for s in slides], y, on_cpu)
 
 
 def _xla_w(x: Array, y: Array, slides: Slides, w_shape: Shape) -> Array:
-    body = spectral.filter_gradient if spectral.pays(slides, w_shape, y.dtype) else _eigen_w
+    body = spectral.filter_gradient if spectral.pays(slides, w_shape) else _eigen_w
     on_cpu = x.ndim == 4 and functools.partial(body, x, y, slides)
     return _gradient(lambda w: _xla_y(x, w, slides, w_shape), w_shape, y, on_cpu)
 

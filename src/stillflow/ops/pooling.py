@@ -12,7 +12,8 @@ from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
 from stillflow.core.dims import Dims
-from stillflow.core.registry import OpDef, Rule
+from stillflow.core.dtypes import DType
+from stillflow.core.registry import OpDef, Rule, lookup
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops import windows
@@ -60,7 +61,7 @@ class _Stage:
 
     def reduce(self, function: Any, cells: Iterable[Array]) -> Array:
         result = functools.reduce(function, cells)
-        return result if self.tiled is None else function.reduce(result, self.tiled + 1, result.dtype)
+        return result if self.tiled is None else function.reduce(result, self.tiled + 1).astype(result.dtype)
 
     def spread(self, cells: Iterable[Array]) -> Array:
         """The transpose of `cells`."""
@@ -212,3 +213,25 @@ def _family(max_pool: str, avg_pool: str, max_types: Any) -> None:
 
 _family("MaxPool", "AvgPool", dtypes.REAL)
 _family("MaxPool3D", "AvgPool3D", dtypes.FLOAT)
+
+
+def _with_argmax(xp: ArrayModule, x: Array, *, Targmax: DType, include_batch_in_index: bool, **attrs: Any) -> Any:
+    y, shape = lookup("MaxPool").bind(xp, attrs)(x), x.shape if include_batch_in_index else x.shape[1:]
+    places = xp.broadcast_to(xp.arange(math.prod(shape), dtype=Targmax.numpy).reshape(shape), x.shape)
+    return y, lookup("MaxPoolGradGrad").bind(xp, attrs)(x, y, places)
+
+
+def _with_argmax_gradient(op: Operation, grad: Tensor, _: None) -> Any:
+    attrs = {name: op.attrs[name] for name in ("ksize", "strides", "padding", "data_format")}
+    return apply("MaxPoolGrad", op.inputs[0], op.outputs[0], grad, **attrs)
+
+
+OpDef(
+    "MaxPoolWithArgmax",
+    "input: T",
+    lambda x, *, Targmax, include_batch_in_index, **attrs: [y := _pool_shape(x, **attrs), Spec(Targmax, y.dims)],
+    _with_argmax,
+    (_with_argmax_gradient,),
+    dtypes.REAL,
+    calls=16,
+)

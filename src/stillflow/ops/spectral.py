@@ -10,7 +10,6 @@ direct: a blank region must give exact zeros and exact ties, which decide the gr
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -25,9 +24,9 @@ _FLOPS_PER_ELEMENT = 60
 """What moving an element of a spectrum through memory is worth."""
 
 
-def pays(slides: Sequence[Slide], w_shape: Sequence[int], dtype: Any) -> bool:
+def pays(slides: Sequence[Slide], w_shape: Sequence[int]) -> bool:
     """Whether it should take well under the time of the direct sum, in little memory."""
-    if len(slides) != 4 or dtype.kind != "f":
+    if len(slides) != 4:
         return False
     batch, (inputs, outputs) = slides[0].length, w_shape[2:]
     height, width = map(_period, slides[1:3])

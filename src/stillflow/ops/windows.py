@@ -32,7 +32,7 @@ class Slide(NamedTuple):
         before, after = (0, 0) if isinstance(padding, str) else padding
         room = length + before + after - span + stride
         if room <= -stride:
-            raise ValueError(too_small(length + before + after, span))
+            raise ValueError(too_small(f"{length + before + after} cells"))
         return cls(length, max(room // stride, 0), size, stride, dilation, before)
 
     @property
@@ -55,8 +55,8 @@ class Slide(NamedTuple):
         return slice(start, start + (self.count - 1) * self.stride + 1, self.stride)
 
 
-def too_small(length: int | str, span: int | str) -> str:
-    return f"Negative dimension size: a window of {span} does not fit into {length}; use SAME padding or a larger input"
+def too_small(room: str) -> str:
+    return f"Negative dimension size: the window does not fit into {room}; use SAME padding or a larger input"
 
 
 def count(length: Dim, size: Dim, stride: int, dilation: int, padding: Padding) -> Dim:
@@ -77,7 +77,7 @@ def check_steps(rank: int, padding: str, **lists: Sequence[int]) -> None:
 
 def working_type(dtype: Any) -> Any:
     """Sums of many halves would lose most of their digits."""
-    return np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
+    return np.promote_types(dtype, np.float32)
 
 
 def _margins(xp: ArrayModule, x: Array, margins: Sequence[tuple[int, int]], fill: float) -> Array:
