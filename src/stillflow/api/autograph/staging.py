@@ -13,7 +13,8 @@ import numpy as np
 from stillflow.api import arrays, control_flow, math, nest
 from stillflow.core import dtypes
 from stillflow.core.apply import apply, convert
-from stillflow.core.graph import graph_of, op_scope
+from stillflow.core.errors import InvalidArgumentError
+from stillflow.core.graph import get_default_graph, graph_of, op_scope
 from stillflow.core.operand import Composite, Operand
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops.control import NO_LIMIT, Conditional, Loop
@@ -50,7 +51,9 @@ def is_staged(value: Any) -> bool:
 def truth(value: Any) -> Tensor:
     """`bool(value)`, as a tensor."""
     tensor = convert(value if isinstance(value, Operand) else bool(value))
-    tensor.spec.scalar("a condition")
+    if tensor.spec.size not in (None, 1):
+        reason = f"a condition must be a scalar, but has shape {tensor.shape}; use tf.reduce_all or tf.where"
+        raise InvalidArgumentError(None, None, reason) if get_default_graph().is_function else ValueError(reason)
     if tensor.spec.dtype is not dtypes.bool_:
         tensor = math.not_equal(tensor, apply("ZerosLike", tensor))
     return tensor if tensor.spec.dims == () else convert(arrays.reshape(tensor, []))
