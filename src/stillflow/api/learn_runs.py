@@ -1,0 +1,27 @@
+"""Running a graph in a session of its own, as `tf.contrib.learn` does."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from stillflow.api.arguments import refuse
+from stillflow.api.namespace import export
+from stillflow.api.session import Session
+from stillflow.api.variables import global_variables_initializer, local_variables_initializer
+
+
+@export("contrib.learn.run_feeds")
+def run_feeds(output_dict: Any, feed_dicts: Iterable[Any], restore_checkpoint_path: Any = None) -> list[Any]:
+    """The outputs for each of the feeds in turn, starting from newly initialized variables."""
+    refuse(restore_checkpoint_path=restore_checkpoint_path)
+    if not output_dict or not feed_dicts:
+        raise ValueError("there is nothing to run: give at least one output and one set of feeds")
+    with Session() as session:
+        session.run(global_variables_initializer())
+        session.run(local_variables_initializer())
+        return [session.run(output_dict, feeds) for feeds in feed_dicts]
+
+
+@export("contrib.learn.run_n")
+def run_n(output_dict: Any, feed_dict: Any = None, restore_checkpoint_path: Any = None, n: int = 1) -> list[Any]:
+    """The outputs of `n` runs with the same feeds, starting from newly initialized variables."""
+    return run_feeds(output_dict, (feed_dict for _ in range(n)), restore_checkpoint_path)
