@@ -1,5 +1,6 @@
 """Convolutions. A convolution and its two transposes are each other's gradients, so they come in families of three."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -66,8 +67,13 @@ class _Layout:
         y = tuple(map(dims_.merge_dim, y, result))
         return self.unlast((y[0], *x[1:])), w, self.unlast(y)
 
-    def slides(self, x: Sequence[int], w: Sequence[int]) -> list[Slide]:
-        return [Slide.of(n, k, *step) for n, k, step in zip(self.last(x), (1, *w[:-2], 1), self.steps, strict=True)]
+
+@functools.lru_cache(1024)
+def _geometry(depthwise: bool, x: Any, w: Any, y: Dims = None, **attrs: Any) -> tuple[_Layout, Any, list[Slide]]:
+    """On small arrays, working this out takes as long as the convolution."""
+    layout = _Layout(depthwise, **attrs)
+    axes = zip(layout.last(x), (1, *w[:-2], 1), layout.steps, strict=True)
+    return layout, layout.shapes(x, w, y), [Slide.of(n, k, *step) for n, k, step in axes]
 
 
 def _family(names: tuple[str, str, str], depthwise: bool = False) -> None:
@@ -82,9 +88,8 @@ def _family(names: tuple[str, str, str], depthwise: bool = False) -> None:
 
     def kernel(wanted: int) -> Callable[..., Array]:
         def run(xp: ArrayModule, *operands: Any, **attrs: Any) -> Array:
-            layout, dtype = _Layout(depthwise, **attrs), operands[wanted == 0].dtype
             known = [tuple(item) if i == wanted else item.shape for i, item in enumerate(operands)]
-            shapes: Any = layout.shapes(*[*known, None][:3])
+            (layout, shapes, slides), dtype = _geometry(depthwise, *known, **attrs), operands[wanted == 0].dtype
             if not all(map(math.prod, shapes)):
                 return xp.zeros(shapes[wanted], dtype)
             # A depthwise filter is a grouped one with a group for each channel.
@@ -96,7 +101,7 @@ def _family(names: tuple[str, str, str], depthwise: bool = False) -> None:
                 if i != wanted
             ]
             body = correlation.bodies(xp, w_shape, shapes[0][layout.channel_axis])[wanted]
-            result = body(*arrays, layout.slides(*shapes[:2]), w_shape).astype(dtype, copy=False)
+            result = body(*arrays, slides, w_shape).astype(dtype, copy=False)
             return result.reshape(shapes[1]) if wanted == 1 else result.transpose(layout.unlast(range(layout.rank)))
 
         return run

@@ -16,7 +16,7 @@ class Slide(NamedTuple):
     """How a window moves along one axis. The defaults leave the axis as it is."""
 
     length: int
-    count: int
+    count: int  # type: ignore[assignment]  # It hides tuple.count.
     size: int = 1
     stride: int = 1
     dilation: int = 1
@@ -33,7 +33,9 @@ class Slide(NamedTuple):
         room = length + before + after - span + stride
         if room <= -stride:
             raise ValueError(too_small(f"{length + before + after} cells"))
-        return cls(length, max(room // stride, 0), size, stride, dilation, before)
+        count = max(room // stride, 0)
+        # Padding beyond the last window is never seen.
+        return cls(length, count, size, stride, dilation, min(before, max(count - 1, 0) * stride + span))
 
     @property
     def span(self) -> int:
@@ -82,6 +84,8 @@ def working_type(dtype: Any) -> Any:
 
 def _margins(xp: ArrayModule, x: Array, margins: Sequence[tuple[int, int]], fill: float) -> Array:
     """Pads, and crops where a margin is negative."""
+    if not any(map(any, margins)):
+        return x
     x = x[tuple(slice(max(-a, 0), max(n + min(b, 0), 0)) for n, (a, b) in zip(x.shape, margins, strict=True))]
     widths = [(max(a, 0), max(b, 0)) for a, b in margins]
     if not any(map(any, widths)):
