@@ -1,5 +1,7 @@
 """What the recorded cases cannot say about recurrent networks."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -81,3 +83,19 @@ def test_a_traced_layer_matches_an_eager_one(eager):
     for _ in range(2):
         for ours, expected in zip(traced(x), direct(x), strict=True):
             np.testing.assert_allclose(ours, expected, atol=1e-5)
+
+
+def test_wrappers_keep_their_weights_in_eager_mode(eager):
+    cell = tf.contrib.rnn.OutputProjectionWrapper(tf.contrib.rnn.EmbeddingWrapper(cells.GRUCell(2), 3, 2), 1)
+
+    def network():
+        return tf.nn.dynamic_rnn(cell, tf.constant([[[0], [2]]]), dtype=tf.float32)[0]
+
+    np.testing.assert_allclose(network(), tf.function(network)(), atol=1e-6)
+    assert len(cell.weights) == 7
+
+
+def test_a_copy_of_a_cell_has_its_own_weights():
+    cell, x = cells.MultiRNNCell([cells.DropoutWrapper(cells.LSTMCell(2), 0.5)]), tf.ones([1, 2, 1])
+    tf.nn.bidirectional_dynamic_rnn(cell, copy.deepcopy(cell), x, dtype=tf.float32)
+    assert [v.name.split("/")[1] for v in tf.global_variables()] == ["fw", "fw", "bw", "bw"]

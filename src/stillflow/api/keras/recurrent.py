@@ -1,6 +1,7 @@
 """Keras's recurrent layers."""
 
 import inspect
+import operator
 from typing import Any, Self
 
 import numpy as np
@@ -106,7 +107,9 @@ class RNN(BuiltIn):
         if self.stateful:
             if not batch.is_fully_defined():
                 raise ValueError(f"the stateful layer {self.name} must know the size of its batches")
-            zeros = [np.zeros(shape.as_list(), self.dtype or backend.floatx()) for shape in self._state_shapes(batch)]
+            zeros = [
+                np.zeros(tuple(map(int, shape)), self.dtype or backend.floatx()) for shape in self._state_shapes(batch)
+            ]
             self.states = self._as_states([Variable(value, use_resource=True) for value in zeros])
             for variable in nest.flatten(self.states):
                 backend.track(variable)
@@ -130,7 +133,7 @@ class RNN(BuiltIn):
         first = nest.flatten(inputs)[0]
         return as_list(first_state(self.cell, recurrence.size_of(first, int(self.time_major)), first.dtype))
 
-    def __call__(self, inputs: Any, initial_state: Any = None, constants: Any = None, **kwargs: Any) -> Any:  # type: ignore[override]
+    def __call__(self, inputs: Any, initial_state: Any = None, constants: Any = None, **kwargs: Any) -> Any:
         inputs, given = given_arguments(inputs, initial_state, constants)
         return super().__call__(inputs, **given, **kwargs)
 
@@ -260,7 +263,10 @@ class _Standard(RNN):
         options = return_sequences, return_state, go_backwards, stateful, unroll
         super().__init__(cell, *options, activity_regularizer=activity_regularizer, **kwargs)
         self.input_spec = [InputSpec(ndim=3)]
-        vars(self).update({name: getattr(cell, name) for name in names})
+
+
+for _name in inspect.getfullargspec(StandardCell.__init__).args[1:]:
+    setattr(_Standard, _name, property(operator.attrgetter(f"cell.{_name}")))
 
 
 class _Version2(_Standard):

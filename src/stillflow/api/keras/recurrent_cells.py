@@ -131,7 +131,7 @@ class StandardCell(BuiltIn):
     every gate has its own.
     """
 
-    gates = 1
+    _gate_count, _state_count = 1, 1
 
     def __init__(
         self,
@@ -158,17 +158,17 @@ class StandardCell(BuiltIn):
         super().__init__(**kwargs)
         dropout, recurrent_dropout = min(1.0, max(0.0, dropout)), min(1.0, max(0.0, recurrent_dropout))
         self._keep(locals())
-        self.state_size: Any = units
+        self.state_size: Any = [units] * self._state_count if self._state_count > 1 else units
         self.output_size = units
         self._masks: dict[str, Any] = {}
 
     get_initial_state = AbstractRNNCell.get_initial_state
 
     def build(self, input_shape: Any) -> None:
-        columns = self.gates * self.units
+        columns = self._gate_count * self.units
         self.kernel = self._weight("kernel", [self._known_size(input_shape, -1), columns])
         self.recurrent_kernel = self._weight("recurrent_kernel", [self.units, columns], "recurrent")
-        self.bias = self._make_bias(columns) if self.use_bias else None
+        self.bias: Any = self._make_bias(columns) if self.use_bias else None
         self.built = True
 
     def _make_bias(self, columns: int) -> Any:
@@ -209,7 +209,7 @@ class StandardCell(BuiltIn):
     def _masks_in_use(self, kind: str, x: Any, training: Any) -> list[Any]:
         if not 0 < getattr(self, kind) < 1 or backend.resolve_phase(training) is False:
             return []
-        return self._masks_for(kind, x, training, self.gates)[: None if self.implementation == 1 else 1]
+        return self._masks_for(kind, x, training, self._gate_count)[: None if self.implementation == 1 else 1]
 
     def _masks_for(self, kind: str, x: Any, training: Any, count: int) -> list[Any]:
         graph, rate = get_default_graph(), getattr(self, kind)
@@ -267,19 +267,16 @@ class SimpleRNNCell(StandardCell):
 class LSTMCell(StandardCell):
     """A long short-term memory with the state [h, c]. The columns are input, forget, candidate and output."""
 
-    gates = 4
-
-    @functools.wraps(StandardCell.__init__)
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.state_size = [self.units, self.units]
+    _gate_count, _state_count = 4, 2
 
     def _make_bias(self, columns: int) -> Any:
         def initializer(shape: Any, dtype: Any) -> Any:
             first, rest = (self.bias_initializer([n * self.units], dtype=dtype) for n in (1, 2))
             return arrays.concat([first, constants.ones([self.units], dtype), rest], 0)
 
-        return self._weight("bias", [columns], **({"initializer": initializer} if self.unit_forget_bias else {}))
+        return self._weight(
+            "bias", [columns], initializer=initializer if self.unit_forget_bias else self.bias_initializer
+        )
 
     def _activate(self, scores: Any, states: list[Any]) -> tuple[Any, list[Any]]:
         i, f, j, o = arrays.split(scores, 4, 1)
@@ -293,7 +290,7 @@ class GRUCell(StandardCell):
     With `reset_after`, the reset gate scales the state's product and not the state, and that product has its own bias.
     """
 
-    gates = 3
+    _gate_count = 3
 
     def _make_bias(self, columns: int) -> Any:
         return self._weight("bias", [2, columns] if self.reset_after else [columns])

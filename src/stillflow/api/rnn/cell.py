@@ -66,11 +66,15 @@ def linear(
         bias_initializer = initializers.Constant(bias_start if bias_initializer is None else bias_initializer)
     if kernel_initializer is not None and not callable(kernel_initializer):
         scope, kernel_initializer = kernel_initializer, None
+    return affine(parts, *linear_weights(parts, output_size, bias and bias_initializer, kernel_initializer, scope))
+
+
+def linear_weights(parts: Any, size: int, bias: Any, kernel: Any = None, scope: Any = None) -> tuple[Any, Any]:
+    """The kernel for these matrices and, if it has an initializer, the bias."""
     rows, dtype = sum(depth_of(part.shape.with_rank(2)) for part in parts), parts[0].dtype
     with variable_scope(scope or ("Linear" if RECURRENT_NAMES_ARE_CAPITALIZED else get_variable_scope())):
-        kernel = get_variable(spelling("kernel", "Matrix"), [rows, output_size], dtype, kernel_initializer)
-        offset = get_variable(spelling("bias", "Bias"), [output_size], dtype, bias_initializer) if bias else None
-        return affine(parts, kernel, offset)
+        matrix = get_variable(spelling("kernel", "Matrix"), [rows, size], dtype, kernel)
+        return matrix, get_variable(spelling("bias", "Bias"), [size], dtype, bias) if bias else None
 
 
 @export(*paths("LSTMStateTuple"))
@@ -140,10 +144,10 @@ class RNNCell(Layer):
         if self._has_numbered_scope and DEFAULT_CELL_SCOPES_ARE_NUMBERED:
             return super().__call__(inputs, state, scope=scope, **kwargs)
         # A scope that is opened during a revisit is forgotten, so the next cell gets the same name.
-        with variable_scope(get_variable_scope(), custom_getter=self._track, auxiliary_name_scope=False):
+        with variable_scope(get_variable_scope(), custom_getter=self._adopting_getter, auxiliary_name_scope=False):
             return super().__call__(inputs, state, scope=scope, **kwargs)
 
-    def _track(self, getter: Any, *args: Any, **kwargs: Any) -> Any:
+    def _adopting_getter(self, getter: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(variable := getter(*args, **kwargs), Variable):
             self._adopt(variable, variable.trainable)
         return variable
@@ -173,10 +177,10 @@ class StandardCell(LayerRNNCell):
     """A cell that TensorFlow provides. Its weights suit inputs of one depth."""
 
     _num_units: int
-    _depth: int | None = None
-    _home = ""
+    _input_depth: int | None = None
+    _first_scope = ""
     """The scope in which it was first called."""
-    _loop = id(None)
+    _last_loop = id(None)
 
     @property
     def state_size(self) -> Any:
@@ -188,31 +192,33 @@ class StandardCell(LayerRNNCell):
 
     def __call__(self, inputs: Any, state: Any, scope: Any = None, **kwargs: Any) -> Any:  # type: ignore[override]
         if not self.built:
-            self._home = get_variable_scope().name
+            self._first_scope = get_variable_scope().name
         result = super().__call__(inputs, state, scope, **kwargs)
         graph = get_default_graph()
-        if graph.scopes.block and id(graph.scopes.block) != self._loop:
-            self._loop = id(graph.scopes.block)
+        if graph.scopes.block and id(graph.scopes.block) != self._last_loop:
+            self._last_loop = id(graph.scopes.block)
             graph.count_ops(len(self._trainable_weights))  # TensorFlow brings each into a loop with an op.
         return result
 
     def _needs_other_weights(self, inputs: Any) -> bool:
         """Later releases refuse `[cell] * n` with unequal depths, where early ones gave each layer its weights."""
         dims = as_dims(inputs.shape) if isinstance(inputs, Operand) else None
-        differs = bool(dims and self._depth and dims[-1] not in (None, self._depth))
-        return differs and not get_default_graph().is_eager and get_variable_scope().name != self._home
+        differs = bool(dims and self._input_depth and dims[-1] not in (None, self._input_depth))
+        return differs and not get_default_graph().is_eager and get_variable_scope().name != self._first_scope
 
     def build(self, input_shape: Any) -> None:
         if self.dtype is not None and not self.dtype.startswith(("float", "complex")):
             raise ValueError(f"{type(self).__name__} computes in floats, not in {self.dtype}; use tf.cast")
-        self._depth = depth_of(input_shape)
-        self._make_weights(self._depth)
+        self._input_depth = depth_of(input_shape)
+        self._make_weights(self._input_depth)
         self.built = True
 
     def _make_weights(self, depth: int) -> None:
         raise NotImplementedError
 
-    def _dense(self, prefix: str, rows: int, columns: int, kernel: Any = None, bias: Any = None) -> tuple[Any, Any]:
+    def _kernel_and_bias(
+        self, prefix: str, rows: int, columns: int, kernel: Any = None, bias: Any = None
+    ) -> tuple[Any, Any]:
         """A kernel and a bias, from these initializers."""
         names = self._dense_names(prefix)
         matrix = self.add_weight(names[0], [rows, columns], initializer=kernel)

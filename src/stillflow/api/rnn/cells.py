@@ -60,7 +60,7 @@ class BasicRNNCell(StandardCell):
         self._num_units, self._activation = num_units, activation_of(activation)
 
     def _make_weights(self, depth: int) -> None:
-        self._kernel, self._bias = self._dense("", depth + self._num_units, self._num_units)
+        self._kernel, self._bias = self._kernel_and_bias("", depth + self._num_units, self._num_units)
 
     def call(self, inputs: Any, state: Any) -> Any:
         output = self._activation(affine([inputs, state], self._kernel, self._bias))
@@ -90,8 +90,12 @@ class GRUCell(StandardCell):
     def _make_weights(self, depth: int) -> None:
         units, kernel, bias = self._num_units, self._kernel_initializer, self._bias_initializer
         ones = initializers.Constant(1.0)
-        self._gate_kernel, self._gate_bias = self._dense("gates/", depth + units, 2 * units, kernel, bias or ones)
-        self._candidate_kernel, self._candidate_bias = self._dense("candidate/", depth + units, units, kernel, bias)
+        self._gate_kernel, self._gate_bias = self._kernel_and_bias(
+            "gates/", depth + units, 2 * units, kernel, bias or ones
+        )
+        self._candidate_kernel, self._candidate_bias = self._kernel_and_bias(
+            "candidate/", depth + units, units, kernel, bias
+        )
 
     def call(self, inputs: Any, state: Any) -> Any:
         reset, update = arrays.split(math.sigmoid(affine([inputs, state], self._gate_kernel, self._gate_bias)), 2, 1)
@@ -125,21 +129,21 @@ class LSTMBase(StandardCell):
         return self._num_proj or self._num_units
 
     def _make_weights(self, depth: int) -> None:
-        self._kernel, self._bias = self._dense("", depth + self._num_units, 4 * self._num_units)
+        self._kernel, self._bias = self._kernel_and_bias("", depth + self._num_units, 4 * self._num_units)
 
     def call(self, inputs: Any, state: Any) -> Any:
         c, h = state if self._state_is_tuple else arrays.split(state, [self._num_units, self.output_size], 1)
-        i, j, f, o = self._scores(inputs, h)
+        i, j, f, o = self._gate_scores(inputs, h)
         peepholes = (self._w_i_diag, self._w_f_diag, self._w_o_diag) if self._use_peepholes else None
-        h, c = self._gate((i, j, f + self._forget_bias, o), c, peepholes)
+        h, c = self._apply_gates((i, j, f + self._forget_bias, o), c, peepholes)
         if self._num_proj:
             h = _clipped(linalg.matmul(h, self._proj_kernel), self._proj_clip)
         return h, LSTMStateTuple(c, h) if self._state_is_tuple else arrays.concat([c, h], 1)
 
-    def _scores(self, inputs: Any, h: Any) -> Any:
+    def _gate_scores(self, inputs: Any, h: Any) -> Any:
         return arrays.split(affine([inputs, h], self._kernel, self._bias), 4, 1)
 
-    def _gate(self, scores: Any, c: Any, peepholes: Any) -> tuple[Any, Any]:
+    def _apply_gates(self, scores: Any, c: Any, peepholes: Any) -> tuple[Any, Any]:
         return recurrence.lstm(scores, c, self._activation, peepholes=peepholes, settle=self._settle)
 
     def _settle(self, c: Any) -> Any:

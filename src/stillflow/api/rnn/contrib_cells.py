@@ -53,10 +53,10 @@ class LayerNormBasicLSTMCell(LSTMBase):
         gamma, beta = self._norms[part]
         return normalization.batch_normalization(x, *nn.moments(x, [1], keepdims=True), beta, gamma, 1e-12)
 
-    def _scores(self, inputs: Any, h: Any) -> Any:
-        return [self._normalized(score, part) for part, score in enumerate(super()._scores(inputs, h))]
+    def _gate_scores(self, inputs: Any, h: Any) -> Any:
+        return [self._normalized(score, part) for part, score in enumerate(super()._gate_scores(inputs, h))]
 
-    def _gate(self, scores: Any, c: Any, peepholes: Any) -> tuple[Any, Any]:
+    def _apply_gates(self, scores: Any, c: Any, peepholes: Any) -> tuple[Any, Any]:
         def activation(x: Any) -> Any:
             y = self._activation(x)
             return nn.dropout(y, self._keep_prob, seed=self._seed) if x is scores[1] else y
@@ -131,7 +131,9 @@ class UGRNNCell(StandardCell):
         self._forget_bias, self._activation = forget_bias, activation_of(activation)
 
     def _make_weights(self, depth: int) -> None:
-        self._kernel, self._bias = self._dense("", depth + self._num_units, 2 * self._num_units, self._initializer)
+        self._kernel, self._bias = self._kernel_and_bias(
+            "", depth + self._num_units, 2 * self._num_units, self._initializer
+        )
 
     def call(self, inputs: Any, state: Any) -> Any:
         update, candidate = arrays.split(affine([inputs, state], self._kernel, self._bias), 2, 1)

@@ -197,7 +197,7 @@ def _stack(layer: Any, inputs: Any, cells: Any, states: Any, scope: Any) -> tupl
     with variable_scope(scope or spelling("stack_bidirectional_rnn", "StackRNN")):
         for index, (fw, bw, state_fw, state_bw) in enumerate(zip(*columns, strict=True)):
             with variable_scope(spelling(f"cell_{index}", f"Layer{index}")):
-                inputs, *pair = layer(fw, bw, inputs, initial_state_fw=state_fw, initial_state_bw=state_bw)
+                inputs, *pair = layer(fw, bw, inputs, state_fw, state_bw)
             last.append(pair)
     forward, backward = zip(*last, strict=True)
     return inputs, forward, backward
@@ -216,9 +216,9 @@ def stack_bidirectional_rnn(
 ) -> tuple[Any, Any, Any]:
     """Layers of `static_bidirectional_rnn`, each reading both outputs of the one before."""
 
-    def layer(*args: Any, **states: Any) -> Any:
+    def layer(fw: Any, bw: Any, x: Any, state_fw: Any, state_bw: Any) -> Any:
         inner = None if RECURRENT_NAMES_ARE_CAPITALIZED else get_variable_scope()
-        return static_bidirectional_rnn(*args, **states, dtype=dtype, sequence_length=sequence_length, scope=inner)
+        return static_bidirectional_rnn(fw, bw, x, state_fw, state_bw, dtype, sequence_length, inner)
 
     return _stack(layer, inputs, (cells_fw, cells_bw), (initial_states_fw, initial_states_bw), scope)
 
@@ -239,9 +239,10 @@ def stack_bidirectional_dynamic_rnn(
 ) -> tuple[Any, Any, Any]:
     """Layers of `bidirectional_dynamic_rnn`, each reading both outputs of the one before."""
 
-    def layer(*args: Any, **states: Any) -> Any:
-        options = {"sequence_length": sequence_length, "dtype": dtype, "time_major": time_major}
-        outputs, last = bidirectional_dynamic_rnn(*args, **states, **options)
+    def layer(fw: Any, bw: Any, x: Any, state_fw: Any, state_bw: Any) -> Any:
+        outputs, last = bidirectional_dynamic_rnn(
+            fw, bw, x, sequence_length, state_fw, state_bw, dtype, time_major=time_major
+        )
         return arrays.concat(outputs, 2), *last
 
     return _stack(layer, inputs, (cells_fw, cells_bw), (initial_states_fw, initial_states_bw), scope)

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import math as python_math
 import numbers
 from collections.abc import Iterator
 from typing import Any
@@ -13,16 +12,16 @@ from stillflow.api.rnn.cell import (
     CELLS_OWN_THEIR_WEIGHTS,
     LSTMStateTuple,
     RNNCell,
+    affine,
     check_cell,
     first_state,
-    linear,
+    linear_weights,
     paths,
     spelling,
 )
 from stillflow.api.rnn.cells import is_tuple
 from stillflow.api.variable_scope import VariableScope, get_variable, get_variable_scope, variable_scope
 from stillflow.core import dtypes, releases
-from stillflow.core.apply import convert
 from stillflow.core.graph import get_default_graph, op_scope
 from stillflow.core.operand import Operand
 from stillflow.core.shapes import as_dims
@@ -227,6 +226,7 @@ class _Projecting(_Wrapper):
     """A wrapper with weights. Before 1.2 the inner cell's were outside its scope."""
 
     _outer_scope: VariableScope
+    _kernel: Any = None
 
     def _inner(self, inputs: Any, state: Any) -> Any:
         outside = not CELLS_OWN_THEIR_WEIGHTS
@@ -234,7 +234,9 @@ class _Projecting(_Wrapper):
             return self._cell(inputs, state)
 
     def _projected(self, x: Any, size: int, activation: Any) -> Any:
-        y = linear(convert(x), size, True)
+        if self._kernel is None:
+            self._kernel, self._bias = linear_weights([x], size, initializers.Zeros())
+        y = affine([x], self._kernel, self._bias)
         return y if activation is None else activation(y)
 
 
@@ -284,7 +286,10 @@ class EmbeddingWrapper(_Projecting):
         self._shape, self._initializer = (embedding_classes, embedding_size), initializer
 
     def call(self, inputs: Any, state: Any) -> Any:
-        unit_variance = initializers.RandomUniform(-python_math.sqrt(3), python_math.sqrt(3))
-        initializer = self._initializer or get_variable_scope().initializer or unit_variance
-        table = get_variable("embedding", self._shape, dtypes.base(nest.flatten(state)[0].dtype), initializer)
-        return self._inner(nn.embedding_lookup(table, arrays.reshape(inputs, [-1])), state)
+        if self._kernel is None:
+            unit_variance = initializers.RandomUniform(-(3**0.5), 3**0.5)
+            initializer = self._initializer or get_variable_scope().initializer or unit_variance
+            self._kernel = get_variable(
+                "embedding", self._shape, dtypes.base(nest.flatten(state)[0].dtype), initializer
+            )
+        return self._inner(nn.embedding_lookup(self._kernel, arrays.reshape(inputs, [-1])), state)
