@@ -82,7 +82,7 @@ def assert_close(ours, expected, tolerance=1e-9):
         np.testing.assert_allclose(mine, theirs, atol=tolerance * np.abs(theirs).max(), rtol=0, strict=False)
 
 
-def check_convolution(axes, padding, groups, inputs, first):
+def check_convolution(axes, padding, groups, inputs, first, dtype=np.float32):
     sizes, strides, dilations, slack = zip(*axes, strict=True)
     strides = strides if max(dilations) == 1 else [1] * len(axes)
     lengths = [n + (k - 1) * d * (padding == "VALID") for k, d, n in zip(sizes, dilations, slack, strict=True)]
@@ -91,8 +91,8 @@ def check_convolution(axes, padding, groups, inputs, first):
     def convolve(x, w, data_format=None):
         return tf.nn.convolution(x, w, padding, strides, dilations, data_format=data_format)
 
-    ours = run(channels_first(convolve, x.ndim) if first else convolve, x, w)
-    assert_close(ours, convolve_by_hand(x, w, strides, dilations, padding))
+    ours = run(channels_first(convolve, x.ndim) if first else convolve, x.astype(dtype), w.astype(dtype))
+    assert_close(ours, convolve_by_hand(x, w, strides, dilations, padding), 100 * np.finfo(dtype).eps)
 
 
 def check_pooling(kind, axes, padding, first):
@@ -130,6 +130,15 @@ def test_pooling_matches_the_definition(executor):
         check_pooling(kind, axes, padding, first)
 
     check()
+
+
+def test_doubles_keep_their_precision(executor):
+    check_convolution([(3, 2, 1, 5), (2, 3, 1, 4)], "SAME", 1, 2, False, np.float64)
+
+
+@pytest.mark.parametrize("axes", [[(2, 1, 1, 4), (5, 1, 1, 1)], [(4, 2, 1, 2), (2, 1, 1, 3)], [(3, 1, 1, 1)] * 3])
+def test_windows_as_long_as_the_input(axes, executor):
+    check_convolution(axes, "VALID", 1, 2, False)
 
 
 @pytest.mark.parametrize("kind", ["MAX", "AVG"])

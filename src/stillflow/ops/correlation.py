@@ -7,12 +7,11 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from stillflow.core.spec import Array, ArrayModule
-from stillflow.ops import spectral, windows
+from stillflow.ops import windows, xla_correlation
 from stillflow.ops.windows import Slide
 
 Slides = Sequence[Slide]
@@ -29,7 +28,8 @@ def bodies(xp: ArrayModule, w_shape: Shape, channels: int) -> Bodies:
     # One form takes steps for each group, and the other for each cell of the window.
     if groups > 1 and w_shape[-2] == 1 and 4 * groups > math.prod(w_shape[:-2]):
         return tuple(functools.partial(body, xp) for body in (_depthwise_x, _depthwise_w, _depthwise_y))
-    dense = (_numpy_x, _numpy_w, _numpy_y) if xp is np else (_xla_x, _xla_w, _xla_y)
+    on_xla = (functools.partial(xla_correlation.body, xp, wanted) for wanted in range(3))
+    dense: Bodies = (_numpy_x, _numpy_w, _numpy_y) if xp is np else tuple(on_xla)
     return dense if groups == 1 else tuple(functools.partial(_in_groups, xp, groups, body) for body in dense)
 
 
@@ -85,59 +85,6 @@ def _numpy_x(w: Array, y: Array, slides: Slides, w_shape: Shape) -> Array:
         rows, shape = y[examples].reshape(-1, w_shape[-1]), [s.count for s in chunk]
         x[examples] = windows.overlap_add(np, ((rows @ cell).reshape(shape) for cell in cells), chunk)
     return x
-
-
-# XLA
-
-
-def _xla_y(x: Array, w: Array, slides: Slides, w_shape: Shape) -> Array:
-    from jax import lax
-
-    spatial, axes = slides[1:-1], "DHW"[5 - x.ndim :]
-    return lax.conv_general_dilated(
-        x,
-        w,
-        [s.stride for s in spatial],
-        [(s.before, max(s.after, 0)) for s in spatial],
-        rhs_dilation=[s.dilation for s in spatial],
-        dimension_numbers=(f"N{axes}C", f"{axes}IO", f"N{axes}C"),
-    )
-
-
-def _gradient(forward: Callable[[Array], Array], shape: Sequence[int], y: Array, on_cpu: Any) -> Array:
-    import jax
-
-    def usual() -> Array:
-        return jax.linear_transpose(forward, jax.ShapeDtypeStruct(shape, y.dtype))(y)[0]
-
-    return jax.lax.platform_dependent(cpu=on_cpu, default=usual) if on_cpu else usual()
-
-
-def _xla_x(w: Array, y: Array, slides: Slides, w_shape: Shape) -> Array:
-    on_cpu = spectral.pays(slides, w_shape) and functools.partial(spectral.input_gradient, w, y, slides)
-    return _gradient(lambda x: _xla_y(x, w, slides, w_shape), [s.length for s in slides], y, on_cpu)
-
-
-def _xla_w(x: Array, y: Array, slides: Slides, w_shape: Shape) -> Array:
-    body = spectral.filter_gradient if spectral.pays(slides, w_shape) else _eigen_w
-    on_cpu = x.ndim == 4 and functools.partial(body, x, y, slides)
-    return _gradient(lambda w: _xla_y(x, w, slides, w_shape), w_shape, y, on_cpu)
-
-
-def _eigen_w(x: Array, y: Array, slides: Slides) -> Array:
-    """Counting rows in halves changes nothing, but keeps XLA from YNNPACK, which takes two or three times as long."""
-    from jax import lax
-
-    down, across = slides[1:3]
-    return lax.conv_general_dilated(
-        x,
-        y,
-        (2 * down.dilation, across.dilation),
-        [(2 * down.before, 2 * down.after), (across.before, across.after)],
-        (2, 1),
-        (2 * down.stride, across.stride),
-        ("CHWN", "IHWO", "HWNC"),
-    )
 
 
 # Depthwise, on both executors: there is no matrix product in it, only a product for each cell of the window.

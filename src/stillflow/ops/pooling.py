@@ -42,7 +42,7 @@ def _unpool_shape(dims: Dims, *pooled: Spec, **attrs: Any) -> Spec:
 class _Stage:
     """Pooling along some of the axes. Its methods take and give one array for each cell of the window.
 
-    Long windows that tile their axis would make long programs, so there one array holds all the cells, stacked.
+    Long windows that tile their axis would make long programs, so there one array holds all the cells.
     """
 
     def __init__(self, xp: ArrayModule, slides: Sequence[Slide]) -> None:

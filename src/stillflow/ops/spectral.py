@@ -8,8 +8,10 @@ It is as accurate as the direct sum, but spreads its rounding over the image. Th
 direct: a blank region must give exact zeros and exact ties, which decide the gradients of `relu` and `max_pool`.
 """
 
+import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,8 +28,6 @@ _FLOPS_PER_ELEMENT = 60
 
 def pays(slides: Sequence[Slide], w_shape: Sequence[int]) -> bool:
     """Whether it should take well under the time of the direct sum, in little memory."""
-    if len(slides) != 4:
-        return False
     batch, (inputs, outputs) = slides[0].length, w_shape[2:]
     height, width = map(_period, slides[1:3])
     parts = 3 * (height // 2 + 1) * width
@@ -52,7 +52,8 @@ def _angles(slide: Slide, operand: int) -> Array:
     return np.outer(np.arange(_period(slide)), positions[operand]) * (2 * np.pi / _period(slide))
 
 
-def _matrices(slides: Sequence[Slide], operand: int) -> tuple[Array, Array]:
+@functools.lru_cache(256)  # XLA shares a transform between the two gradients only if it gets the very same arrays.
+def _matrices(slides: tuple[Slide, ...], operand: int, dtype: Any) -> tuple[Array, Array]:
     """Down the rows, real to complex for half of the frequencies; then across, complex to three real parts."""
     down, across = (_angles(slide, operand) for slide in slides[1:3])
     down, across = down[: len(down) // 2 + 1], across[:, None] + np.arange(3)[:, None] * (2 * np.pi / 3)
@@ -62,18 +63,18 @@ def _matrices(slides: Sequence[Slide], operand: int) -> tuple[Array, Array]:
         mirrored = np.where(2 * np.arange(len(down)) % height, 2, 1)
         first *= (mirrored * 4 / (3 * height * width))[:, None, None]
     second = second.reshape(3 * len(across), -1)
-    return first.reshape(2 * len(down), -1), np.broadcast_to(second, (len(down), *second.shape))
+    return first.reshape(2 * len(down), -1).astype(dtype), np.tile(second.astype(dtype), (len(down), 1, 1))
 
 
 def _transform(a: Array, slides: Sequence[Slide], operand: int) -> Array:
-    first, second = (matrix.astype(a.dtype) for matrix in _matrices(slides, operand))
+    first, second = _matrices(tuple(slides), operand, a.dtype)
     a = a if operand == W else a.transpose(1, 2, 0, 3)
     half = (first @ a.reshape(len(a), -1)).reshape(len(second), 2 * a.shape[1], -1)
     return (second @ half).reshape(-1, *a.shape[2:])
 
 
 def _transposed_transform(a: Array, slides: Sequence[Slide], operand: int) -> Array:
-    first, second = (matrix.mT.astype(a.dtype) for matrix in _matrices(slides, operand))
+    first, second = (matrix.mT for matrix in _matrices(tuple(slides), operand, a.dtype))
     half = second @ a.reshape(len(second), second.shape[2], -1)
     cells = (first @ half.reshape(2 * len(second), -1)).reshape(len(first), -1, *a.shape[1:])
     return cells if operand == W else cells.transpose(2, 0, 1, 3)

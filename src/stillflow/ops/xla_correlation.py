@@ -1,0 +1,119 @@
+"""Dense convolutions on XLA, whose CPU kernels are good only for ordinary images. Other forms are reduced to those.
+
+JAX is imported inside the functions, since every op family is loaded at the start.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from stillflow.core.spec import Array, ArrayModule
+from stillflow.ops import spectral, windows
+from stillflow.ops.spectral import W, X, Y
+from stillflow.ops.windows import Slide
+
+Slides = Sequence[Slide]
+Map = Callable[[Array], Array]
+
+
+def body(xp: ArrayModule, wanted: int, a: Array, b: Array, slides: Slides, w_shape: Sequence[int]) -> Array:
+    """The input, the filter or the output, from the other two."""
+    shapes = [s.length for s in slides], w_shape, [*(s.count for s in slides[:-1]), w_shape[-1]]
+    if reduction := _reduction(xp, slides, a.dtype):
+        maps, slides = reduction
+        first, second = (function for i, function in enumerate(maps) if i != wanted)
+        w_shape = [*(s.size for s in slides[1:-1]), slides[-1].length, w_shape[-1]]
+        return _transposed(maps[wanted], shapes[wanted], body(xp, wanted, first(a), second(b), slides, w_shape))
+    if wanted == Y:
+        return _convolve(a, b, slides)
+    forward = (lambda x: _convolve(x, a, slides)) if wanted == X else (lambda w: _convolve(a, w, slides))
+    usual = functools.partial(_transposed, forward, shapes[wanted], b)
+    if spectral.pays(slides, w_shape):
+        on_cpu = spectral.input_gradient if wanted == X else spectral.filter_gradient
+    elif wanted == W and not _is_pointwise(slides):
+        on_cpu = _filter_gradient_by_eigen
+    else:
+        return usual()
+    from jax import lax
+
+    return lax.platform_dependent(cpu=lambda: on_cpu(a, b, slides), default=usual)
+
+
+def _transposed(function: Map, shape: Sequence[int], value: Array) -> Array:
+    import jax
+
+    return jax.linear_transpose(function, jax.ShapeDtypeStruct(shape, value.dtype))(value)[0]
+
+
+def _is_pointwise(slides: Slides) -> bool:
+    return all(s == Slide.of(s.length) for s in slides)
+
+
+def _reduction(xp: ArrayModule, slides: Slides, dtype: Any) -> tuple[tuple[Map, Map, Map], Slides] | None:
+    """Maps of the input, the filter and the output to those of a simpler convolution, and its slides."""
+    is_volume = len(slides) == 5
+    for axis, s in enumerate(slides[1:-1], 1):
+        # For a window as long as the input, XLA's gradient would multiply almost nothing but padding.
+        spans = s.count == 1 and s.size == s.length == s.span > 1 and not s.before
+        if s != Slide.of(s.length) and (spans or dtype == np.float64 or (is_volume and axis == 1)):
+            return _window_into_channels(xp, slides, axis, spans)
+    if not is_volume:
+        return None
+
+    def into_batch(array: Array) -> Array:
+        return array.reshape(-1, *array.shape[2:])
+
+    return (into_batch, lambda w: w[0], into_batch), [Slide.of(math.prod(s.length for s in slides[:2])), *slides[2:]]
+
+
+def _window_into_channels(
+    xp: ArrayModule, slides: Slides, axis: int, spans: bool
+) -> tuple[tuple[Map, Map, Map], Slides]:
+    s, channels = slides[axis], slides[axis].size * slides[-1].length
+
+    def of_x(x: Array) -> Array:
+        if not spans:
+            along = [s if a == axis else Slide.of(length) for a, length in enumerate(x.shape)]
+            return xp.concatenate(windows.taps(xp, x, along), -1)
+        x = xp.expand_dims(xp.moveaxis(x, axis, -2), axis)
+        return x.reshape(*x.shape[:-2], channels)
+
+    def of_w(w: Array) -> Array:
+        w = xp.expand_dims(xp.moveaxis(w, axis - 1, -3), axis - 1)
+        return w.reshape(*w.shape[:-3], channels, -1)
+
+    return (of_x, of_w, lambda y: y), [*slides[:axis], Slide.of(s.count), *slides[axis + 1 : -1], Slide.of(channels)]
+
+
+def _convolve(x: Array, w: Array, slides: Slides) -> Array:
+    from jax import lax
+
+    if _is_pointwise(slides):
+        return (x.reshape(-1, x.shape[-1]) @ w[0, 0]).reshape(*x.shape[:-1], -1)
+    return lax.conv_general_dilated(
+        x,
+        w,
+        [s.stride for s in slides[1:3]],
+        [(s.before, max(s.after, 0)) for s in slides[1:3]],
+        rhs_dilation=[s.dilation for s in slides[1:3]],
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+    )
+
+
+def _filter_gradient_by_eigen(x: Array, y: Array, slides: Slides) -> Array:
+    """Counting rows in halves changes nothing, but keeps XLA from YNNPACK, which takes two or three times as long."""
+    from jax import lax
+
+    down, across = slides[1:3]
+    return lax.conv_general_dilated(
+        x,
+        y,
+        (2 * down.dilation, across.dilation),
+        [(2 * down.before, 2 * down.after), (across.before, across.after)],
+        (2, 1),
+        (2 * down.stride, across.stride),
+        ("CHWN", "IHWO", "HWNC"),
+    )
