@@ -144,6 +144,8 @@ def test_windows_as_long_as_the_input(axes, executor):
 @pytest.mark.parametrize("kind", ["MAX", "AVG"])
 def test_long_pooling_windows(kind, executor):
     check_pooling(kind, [(10, 10, 23), (12, 1, 1)], "VALID", False)
+    check_pooling(kind, [(10, 4, 13), (17, 1, 3)], "SAME", False)
+    check_pooling(kind, [(10, 12, 30)], "SAME", False)
 
 
 def test_depthwise_convolutions_with_strides_and_dilations(executor):

@@ -17,10 +17,11 @@ from stillflow.core.registry import OpDef, Rule, lookup
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops import windows
-from stillflow.ops.common import lowest, shape_of
+from stillflow.ops.common import lowest, scatter, shape_of
 from stillflow.ops.windows import Slide, working_type
 
 _UNROLLED_CELLS = 9
+_MAX_OVERLAP = 16
 
 
 def _pooled(dims: Dims, *, ksize: Sequence[int], strides: Sequence[int], padding: str, data_format: str) -> Dims:
@@ -42,35 +43,45 @@ def _unpool_shape(dims: Dims, *pooled: Spec, **attrs: Any) -> Spec:
 class _Stage:
     """Pooling along some of the axes. Its methods take and give one array for each cell of the window.
 
-    Long windows that tile their axis would make long programs, so there one array holds all the cells.
+    Long windows would make long programs, so unless they are crowded one array holds all their cells.
     """
 
     def __init__(self, xp: ArrayModule, slides: Sequence[Slide]) -> None:
         self.xp, self.slides = xp, slides
-        self.tiled = next((axis for axis, s in enumerate(slides) if s.size == s.stride > _UNROLLED_CELLS), None)
+        # NumPy is slow to gather overlapping windows, and has no program to keep short.
+        overlap = 1 if xp is np else _MAX_OVERLAP
+        long = (axis for axis, s in enumerate(slides) if _UNROLLED_CELLS < s.size <= overlap * s.stride)
+        self.long_axis = next(long, None)
+
+    def _places(self, axis: int) -> Any:
+        """The index of the long windows in the padded input, or None if they tile it."""
+        s = self.slides[axis]
+        places = np.add.outer(np.arange(s.count) * s.stride, np.arange(s.size))
+        return None if s.size == s.stride else (*[slice(None)] * axis, places)
 
     def cells(self, x: Array, fill: float = 0) -> list[Array]:
-        if (axis := self.tiled) is None:
+        if (axis := self.long_axis) is None:
             return windows.taps(self.xp, x, self.slides, fill)
-        x = windows.padded(self.xp, x, self.slides, fill)
-        return [x.reshape(*x.shape[:axis], self.slides[axis].count, -1, *x.shape[axis + 1 :])]
+        x, places = windows.padded(self.xp, x, self.slides, fill), self._places(axis)
+        return [x[places] if places else x.reshape(*x.shape[:axis], self.slides[axis].count, -1, *x.shape[axis + 1 :])]
 
     def shared(self, y: Array) -> Array:
         """A value for each window, to combine with its cells."""
-        return y if self.tiled is None else self.xp.expand_dims(y, self.tiled + 1)
+        return y if self.long_axis is None else self.xp.expand_dims(y, self.long_axis + 1)
 
     def reduce(self, function: Any, cells: Iterable[Array]) -> Array:
         result = functools.reduce(function, cells)
-        return result if self.tiled is None else function.reduce(result, self.tiled + 1).astype(result.dtype)
+        return result if self.long_axis is None else function.reduce(result, self.long_axis + 1).astype(result.dtype)
 
     def spread(self, cells: Iterable[Array]) -> Array:
         """The transpose of `cells`."""
-        if self.tiled is None:
+        if (axis := self.long_axis) is None:
             return windows.overlap_add(self.xp, cells, self.slides)
-        shape = [s.count for s in self.slides]
-        shape.insert(self.tiled + 1, self.slides[self.tiled].size)
-        tiles = self.xp.broadcast_to(next(iter(cells)), shape)
-        return windows.unpadded(self.xp, tiles.reshape([s.reach for s in self.slides]), self.slides)
+        shape, reach = [s.count for s in self.slides], [s.reach for s in self.slides]
+        shape.insert(axis + 1, self.slides[axis].size)
+        stacked, places = self.xp.broadcast_to(next(iter(cells)), shape), self._places(axis)
+        x = scatter(self.xp, self.xp.zeros(reach, stacked.dtype), places, stacked, "add") if places else stacked
+        return windows.unpadded(self.xp, x.reshape(reach), self.slides)
 
     def maximum(self, x: Array) -> Array:
         return self.reduce(self.xp.maximum, self.cells(x, lowest(x.dtype)))
@@ -80,10 +91,10 @@ class _Stage:
         undecided = True
         for cell in self.cells(x, lowest(x.dtype)):
             wins = cell == self.shared(y)
-            if self.tiled is not None:
-                size = self.slides[self.tiled].size
-                ranks = np.arange(size, dtype=np.int32).reshape(-1, *[1] * (x.ndim - self.tiled - 1))
-                wins = ranks == self.xp.where(wins, ranks, size).min(self.tiled + 1, keepdims=True)
+            if self.long_axis is not None:
+                size = self.slides[self.long_axis].size
+                ranks = np.arange(size, dtype=np.int32).reshape(-1, *[1] * (x.ndim - self.long_axis - 1))
+                wins = ranks == self.xp.where(wins, ranks, size).min(self.long_axis + 1, keepdims=True)
             yield (wins := wins & undecided)
             undecided = undecided ^ wins
 

@@ -18,11 +18,13 @@ from stillflow.ops.windows import Slide
 Slides = Sequence[Slide]
 Map = Callable[[Array], Array]
 
+_UNROLLED_CELLS = 16
+
 
 def body(xp: ArrayModule, wanted: int, a: Array, b: Array, slides: Slides, w_shape: Sequence[int]) -> Array:
     """The input, the filter or the output, from the other two."""
     shapes = [s.length for s in slides], w_shape, [*(s.count for s in slides[:-1]), w_shape[-1]]
-    if reduction := _reduction(xp, slides, a.dtype):
+    if reduction := _reduction(xp, slides, a.dtype, wanted):
         maps, slides = reduction
         first, second = (function for i, function in enumerate(maps) if i != wanted)
         w_shape = [*(s.size for s in slides[1:-1]), slides[-1].length, w_shape[-1]]
@@ -52,13 +54,14 @@ def _is_pointwise(slides: Slides) -> bool:
     return all(s == Slide.of(s.length) for s in slides)
 
 
-def _reduction(xp: ArrayModule, slides: Slides, dtype: Any) -> tuple[tuple[Map, Map, Map], Slides] | None:
+def _reduction(xp: ArrayModule, slides: Slides, dtype: Any, wanted: int) -> tuple[tuple[Map, Map, Map], Slides] | None:
     """Maps of the input, the filter and the output to those of a simpler convolution, and its slides."""
     is_volume = len(slides) == 5
     for axis, s in enumerate(slides[1:-1], 1):
-        # For a window as long as the input, XLA's gradient would multiply almost nothing but padding.
+        # For a window nearly as long as the input, XLA's gradient would multiply mostly padding.
         spans = s.count == 1 and s.size == s.length == s.span > 1 and not s.before
-        if s != Slide.of(s.length) and (spans or dtype == np.float64 or (is_volume and axis == 1)):
+        wastes = wanted == X and s.length > 1.5 * s.count * s.stride and s.size <= _UNROLLED_CELLS
+        if s != Slide.of(s.length) and (spans or wastes or dtype == np.float64 or (is_volume and axis == 1)):
             return _window_into_channels(xp, slides, axis, spans)
     if not is_volume:
         return None
