@@ -23,6 +23,7 @@ from stillflow.runtime.variant import Variant
 _EAGER_VARIANTS = 4
 """So many sets of shapes get a program of their own at first sight. Later ones must recur."""
 _SIGHTINGS = 12
+_RARE = 16
 _MAX_VARIANTS = 256
 _MAX_TRACKED = 4096
 
@@ -58,6 +59,9 @@ class _Variants:
             self._sightings.clear()
         self._sightings[key := self._key(feeds)] += 1
         recurs = self._sightings[key] >= _SIGHTINGS and len(self._variants) < _MAX_VARIANTS
+        if recurs and self._general is not None and self._general.has_loops:
+            # The general program's loops are compiled for all lengths at once, which only a frequent one can beat.
+            recurs = self._sightings[key] * _RARE >= self._sightings.total()
         if recurs or len(self._variants) < _EAGER_VARIANTS or self._engine.forced == "xla":
             return self._specialize(feeds)
         if self._general is not None:

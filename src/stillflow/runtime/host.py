@@ -12,6 +12,7 @@ from stillflow.core.rows import Rows
 from stillflow.core.spec import Array, Spec
 from stillflow.runtime import words
 from stillflow.runtime.program import Executable, Program, Step, refusal
+from stillflow.runtime.shortcuts import SHORTCUTS
 from stillflow.runtime.source import Source
 
 _REMEMBERED_SHAPES = 256
@@ -115,23 +116,29 @@ class _Writer(Source):
         if step.guard and step.settled and not definition.lists:
             operands = ", ".join(self._name(step.inputs[position]) for position in step.guard.operands)
             self.lines.append(f"{self.bind(step.checker())}({operands})")
-        if not step.settled or step.region or definition.lists:
-            function, arguments = _checking(step), [self._name(spec) for spec in step.inputs]
-        else:
-            function, arguments = definition.bind(np, step.attrs), self._arguments(step)
-        if isinstance(function, functools.partial):
-            # Spelling the call out is faster than going through the partial.
-            keywords = [f"{key}={self.bind(value)}" for key, value in function.keywords.items()]
-            function, arguments = function.func, [self.bind(np), *arguments, *keywords]
+        expression = self._expression(step)
         targets = [self._local(spec) for spec in step.outputs]
         left = f"[{', '.join(targets)}]" if step.unpacks else targets[0]
-        self.lines.append(f"{left} = {self.bind(function)}({', '.join(arguments)})")
+        self.lines.append(f"{left} = {expression}")
         for spec, name in zip(step.outputs, targets, strict=True):
             if spec.dtype is dtypes.string:
                 self.lines.append(f"{name} = as_array({name})")
             if definition.fresh:
                 self.unclaimed.add(spec)
             self._define(spec, name)
+
+    def _expression(self, step: Step) -> str:
+        definition = step.definition
+        if not step.settled or step.region or definition.lists:
+            return f"{self.bind(_checking(step))}({', '.join(map(self._name, step.inputs))})"
+        function, arguments = definition.bind(np, step.attrs), self._arguments(step)
+        if (shortcut := SHORTCUTS.get(definition.name)) and (text := shortcut(self.bind, step, *arguments)):
+            return text
+        if isinstance(function, functools.partial):
+            # Spelling the call out is faster than going through the partial.
+            keywords = [f"{key}={self.bind(value)}" for key, value in function.keywords.items()]
+            function, arguments = function.func, [self.bind(np), *arguments, *keywords]
+        return f"{self.bind(function)}({', '.join(arguments)})"
 
     def _arguments(self, step: Step) -> list[str]:
         # Arithmetic among NumPy scalars is many times faster than among arrays of rank 0.

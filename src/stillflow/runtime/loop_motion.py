@@ -125,7 +125,7 @@ class _Motion:
     def _all_passes(self, row: Spec, stacks: dict[Spec, Spec]) -> Spec:
         if row in self.sequences:
             return self.sequences[row]
-        return stacks.setdefault(row, stack_of(row, self.loop.passes))
+        return stacks.setdefault(row, stack_of(row, self.loop.rows))
 
     def _term(self, inner: Spec, update: Spec) -> Step | None:
         """For a carried value that only sums a term of each pass: the step that makes the term."""

@@ -1,21 +1,20 @@
 """The step that runs a program again and again."""
 
-import contextlib
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from stillflow.core import dtypes
 from stillflow.core.errors import OpError
-from stillflow.core.rows import Blank, rows_of, stacked
-from stillflow.core.spec import Array, Spec
+from stillflow.core.rows import Blank
+from stillflow.core.spec import Spec
 from stillflow.core.tensor import Operation
 from stillflow.runtime import host
-from stillflow.runtime.emitter import Emitter, Prepare, specialize
+from stillflow.runtime.emitter import Emitter, Prepare
+from stillflow.runtime.loop_driver import Driver
 from stillflow.runtime.loop_motion import add_loop
 from stillflow.runtime.program import Executable, Program, Step, is_numeric, refusal
 from stillflow.runtime.regions import (
@@ -54,6 +53,8 @@ class Looping:
     """It also ends once the first carried value is false."""
     reverse: bool
     prepare: Prepare
+    capacity: int | None = None
+    """If given, its sequences and stacks have this many rows, of which those past the last pass are zero."""
 
     @property
     def inputs(self) -> list[Spec]:
@@ -73,13 +74,17 @@ class Looping:
         return None if self.conditional or self.limit.value is None else max(int(self.limit.value), 0)
 
     @property
+    def rows(self) -> int | None:
+        return self.capacity or self.passes
+
+    @property
     def repeats(self) -> float:
-        return _GUESSED_PASSES if self.passes is None else self.passes
+        return (self.capacity * 0.8 if self.capacity else _GUESSED_PASSES) if self.passes is None else self.passes
 
     @functools.cached_property
     def compiles(self) -> bool:
         """XLA has no growing stack, so it needs the number of passes of a loop that reads or writes rows."""
-        bounded = self.passes is not None or not (self.items or self.stacks)
+        bounded = self.rows is not None or not (self.items or self.stacks)
         return bounded and all(step.compiles for step in self.steps) and all(map(is_numeric, self.body.feeds))
 
     def step(self, op: Operation) -> Step:
@@ -108,7 +113,7 @@ class Looping:
         loop = replace(
             loop,
             count=Spec(dtypes.int32, ()),
-            stacks=[Link(stack_of(link.inner, loop.passes), link.inner) for link in loop.stacks],
+            stacks=[Link(stack_of(link.inner, loop.rows), link.inner) for link in loop.stacks],
         )
         finals = [carry.initial if carry.update is carry.inner else carry.final for carry in loop.carries]
         count = loop.count if loop.passes is None else Spec.of(np.array(loop.passes, np.int32))
@@ -153,47 +158,8 @@ class Looping:
         )
 
     @functools.cached_property
-    def _executable(self) -> Executable:
-        return self.prepare(self.body)
-
-    def run(self, limit: Array, *inputs: Array) -> list[Any]:
-        body, conditional, width = self._executable, self.conditional, len(self.carries)
-        carried: Sequence[Array] = inputs[:width]
-        sequences = inputs[width : width + len(self.items)]
-        captures = inputs[width + len(sequences) :]
-        if lengths := {len(sequence) for sequence in sequences} - {int(limit)}:
-            raise ValueError(f"a sequence has {lengths.pop()} rows where {limit} are needed")
-        order = slice(None, None, -1 if self.reverse else 1)
-        rows = [(s if type(s) is np.ndarray and not s.dtype.hasobject else _listed(s))[order] for s in sequences]
-        count, kept = 0, []
-        for items in zip(*rows, strict=True) if rows else itertools.repeat((), int(limit)):
-            if conditional and not carried[0]:
-                break
-            results = body(*carried, *items, *captures)
-            carried, count = results[:width], count + 1
-            if self.stacks:
-                kept.append(results[width:])
-        columns = zip(*kept[order], strict=True) if kept else itertools.repeat(())
-        models = [link.inner for link in self.stacks] if kept else self._row_models(carried, sequences, captures)
-        return [np.int32(count), *carried, *map(stacked, columns, models)]
-
-    def _row_models(self, carried: Any, sequences: Any, captures: Any) -> Sequence[Spec]:
-        """What the rows would have looked like, for a loop that made no pass."""
-        models = [link.inner for link in self.stacks]
-        if any(model.size is None for model in models):
-            shapes = [
-                *(x.shape for x in carried),
-                *(x.shape and x.shape[1:] for x in sequences),
-                *(x.shape for x in captures),
-            ]
-            feeds = [Spec(feed.dtype, shape) for feed, shape in zip(self.body.feeds, shapes, strict=True)]
-            with contextlib.suppress(OpError):
-                return specialize(self.body, feeds, self.prepare).results[len(carried) :]
-        return models
-
-
-def _listed(sequence: Any) -> list[Array]:
-    return [sequence[index] if row is None else row for index, row in enumerate(rows_of(sequence))]
+    def run(self) -> Executable:
+        return Driver(self).run
 
 
 def _row_of(sequence: Spec) -> Spec:

@@ -7,7 +7,7 @@ from stillflow.core.spec import Array
 from stillflow.runtime import costs, host, partition
 from stillflow.runtime.engine import Engine, Queue
 from stillflow.runtime.fusion import fuse_updates
-from stillflow.runtime.program import Executable, Program
+from stillflow.runtime.program import Executable, Program, nested
 
 
 class Variant:
@@ -16,6 +16,7 @@ class Variant:
     def __init__(self, program: Program, engine: Engine, compiles: bool) -> None:
         self.queue: Queue | None = None
         self.forgone = 0.0
+        self.has_loops = any(step.region and step.region.repeats > 1 for step in nested(program.steps))
         fused = fuse_updates(program, engine.store)
         self.run: Executable = host.build(fused)
         self._engine, self._program, self._on_numpy = engine, program, self.run

@@ -36,8 +36,20 @@ def trace(region: Region, inputs: list[Array], call: Call) -> Traced:
         return [jnp.int32(region.passes), *finals, *stacks], ok
 
     def goes_on(state: Any) -> Array:
-        count, (carried, ok) = state
+        count, (carried, ok), _ = state
         return (count < first) & ok & (carried[0] if region.conditional else True)
 
-    count, (finals, ok) = lax.while_loop(goes_on, lambda s: (s[0] + 1, advance(s[1], ())[0]), (np.int32(0), start))
-    return [count, *finals], ok
+    def one_pass(state: Any) -> Any:
+        count, carried, stacks = state
+        row = first - 1 - count if region.reverse else count
+        at = {"index": row, "axis": 0, "allow_negative_indices": False}
+        carried, new = advance(carried, [lax.dynamic_index_in_dim(x, keepdims=False, **at) for x in sequences])
+        return (
+            count + 1,
+            carried,
+            [lax.dynamic_update_index_in_dim(*pair, **at) for pair in zip(stacks, new, strict=True)],
+        )
+
+    blanks = [jnp.zeros(link.outer.dims, link.outer.dtype.numpy) for link in region.stacks]
+    count, (finals, ok), stacks = lax.while_loop(goes_on, one_pass, (np.int32(0), start, blanks))
+    return [count, *finals, *stacks], ok
