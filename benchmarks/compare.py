@@ -13,26 +13,26 @@ from pathlib import Path
 
 import platformdirs
 
-WORKLOADS = Path(__file__).with_name("workloads.py")
-STILLFLOW = [sys.executable, "-m", "stillflow", "run"]
+SCRIPTS = sorted(Path(__file__).parent.glob("*workloads.py"), reverse=True)
+STILLFLOW = [sys.executable, "-m", "stillflow", "run", "--tf", "1.15"]
 LOSS_TOLERANCE = 0.01
 COLUMNS = {"step": "step (µs)", "early": "early step (µs)", "process": "process (s)", "memory": "memory (MB)"}
 
 
-def run(command: list[str], *arguments: str) -> tuple[object, float]:
+def run(command: list[str], script: Path, *arguments: str) -> tuple[object, float]:
     """The JSON that the workloads print, and the seconds that the process took with an empty compile cache."""
     with tempfile.TemporaryDirectory() as cache:
         start = time.perf_counter()
         environment = os.environ | {"STILLFLOW_CACHE_DIR": cache}
-        done = subprocess.run([*command, WORKLOADS, *arguments], env=environment, capture_output=True, text=True)
+        done = subprocess.run([*command, script, *arguments], env=environment, capture_output=True, text=True)
         seconds = time.perf_counter() - start
     if done.returncode:
         sys.exit(f"{shlex.join(command)} failed on {arguments}:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1]), seconds
 
 
-def measure(command: list[str], workload: str) -> dict[str, float]:
-    figures, seconds = run(command, workload)
+def measure(command: list[str], script: Path, workload: str) -> dict[str, float]:
+    figures, seconds = run(command, script, workload)
     return {**figures, "process": seconds}
 
 
@@ -53,19 +53,20 @@ def main() -> None:
     options = parser.parse_args()
     given = (peer.partition("=") for peer in options.peer or ())
     peers = {name: shlex.split(command) for name, _, command in given} or installed_peers()
-    names = [name for name in run(STILLFLOW)[0] if not options.words or any(word in name for word in options.words)]
+    workloads = [(script, name) for script in SCRIPTS for name in run(STILLFLOW, script)[0]]
+    workloads = [pair for pair in workloads if not options.words or any(word in pair[1] for word in options.words)]
 
     print("A ratio is the peer's figure over stillflow's: above 1, stillflow is faster or smaller.\n")
     print(f"| workload | runtime | {' | '.join(COLUMNS.values())} | loss |\n|{'---|' * (len(COLUMNS) + 3)}")
     agreed = True
-    for name in names:
-        ours = measure(STILLFLOW, name)
+    for script, name in workloads:
+        ours = measure(STILLFLOW, script, name)
         print(
             f"| {name} | stillflow | {' | '.join(f'{ours[key]:,.1f}' for key in COLUMNS)} | {ours['loss']:.5g} |",
             flush=True,
         )
         for peer, command in peers.items():
-            theirs = measure(command, name)
+            theirs = measure(command, script, name)
             agrees = math.isclose(ours["loss"], theirs["loss"], rel_tol=LOSS_TOLERANCE)
             agreed &= agrees
             cells = " | ".join(f"{theirs[key]:,.1f} ({theirs[key] / ours[key]:.1f}x)" for key in COLUMNS)

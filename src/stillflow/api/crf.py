@@ -7,7 +7,7 @@ import numpy as np
 from stillflow.api import arrays, assertions, constants, framework, indexing, math, reductions
 from stillflow.api.arguments import TensorLike
 from stillflow.api.namespace import export
-from stillflow.api.reductions import _logsumexp
+from stillflow.api.reductions import reduce_logsumexp
 from stillflow.api.rnn.cell import RNNCell, depth_of
 from stillflow.api.rnn.recurrence import recur, size_of, steps_within, transpose_batch_time, vector_of_lengths
 from stillflow.api.variable_scope import get_variable
@@ -56,7 +56,7 @@ def crf_sequence_score(
 
 
 def _extend(scores: Any, totals: Any, transitions: Any) -> tuple[Any, Any]:
-    totals = scores + _logsumexp(arrays.expand_dims(totals, 2) + transitions, 1, False, None)
+    totals = scores + reduce_logsumexp(arrays.expand_dims(totals, 2) + transitions, 1)
     return totals, totals
 
 
@@ -80,7 +80,7 @@ def _forward(step: Any, inputs: TensorLike, lengths: TensorLike, transitions: Te
 def crf_log_norm(inputs: TensorLike, sequence_lengths: TensorLike, transition_params: TensorLike) -> Any:
     """The logarithm of the sum of e ** score over every way to tag each sequence. It is 0 for an empty one."""
     _, totals, _ = _forward(lambda *args: ((), _extend(*args)[1]), inputs, sequence_lengths, transition_params)
-    return only_where(vector_of_lengths(sequence_lengths) > 0, _logsumexp(totals, 1, False, None))
+    return only_where(vector_of_lengths(sequence_lengths) > 0, reduce_logsumexp(totals, 1))
 
 
 @export("contrib.crf.crf_multitag_sequence_score")

@@ -54,8 +54,8 @@ reduce_mean = _reducer("reduce_mean", "The mean", _primitive("Mean"))
 reduce_prod = _reducer("reduce_prod", "The product", _primitive("Prod"))
 reduce_max = _reducer("reduce_max", "The largest value", _primitive("Max"))
 reduce_min = _reducer("reduce_min", "The smallest value", _primitive("Min"))
-_reducer("reduce_all", "The logical and", _primitive("All"))
-_reducer("reduce_any", "The logical or", _primitive("Any"))
+reduce_all = _reducer("reduce_all", "The logical and", _primitive("All"))
+reduce_any = _reducer("reduce_any", "The logical or", _primitive("Any"))
 
 
 def _logsumexp(x: TensorLike, axis: TensorLike, keepdims: bool, name: str | None) -> Tensor:
@@ -86,7 +86,7 @@ def _length(x: TensorLike, axis: TensorLike, keepdims: bool, name: str | None) -
 
 
 _reducer("reduce_euclidean_norm", "The root of the sum of squares", _length, top_level=False)
-_reducer("reduce_logsumexp", "log(sum(exp(x))), without overflow,", _logsumexp)
+reduce_logsumexp = _reducer("reduce_logsumexp", "log(sum(exp(x))), without overflow,", _logsumexp)
 _reducer("reduce_variance", "The variance, divided by n,", _variance, top_level=False)
 _reducer("reduce_std", "The standard deviation", _deviation, top_level=False)
 

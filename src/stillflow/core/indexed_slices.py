@@ -18,13 +18,10 @@ class IndexedSlicesValue(NamedTuple):
     dense_shape: Any
 
 
-class IndexedSlices(Symbolic, Composite):
-    """A tensor that is zero except in some rows. Repeated indices add up."""
+class SparseValues(Symbolic, Composite):
+    """Some entries of a tensor, which is known by their `values`."""
 
-    def __init__(self, values: Tensor, indices: Tensor, dense_shape: Tensor | None = None) -> None:
-        self.values = values
-        self.indices = indices
-        self.dense_shape = dense_shape
+    values: Tensor
 
     @property
     def graph(self) -> Graph:
@@ -45,6 +42,15 @@ class IndexedSlices(Symbolic, Composite):
     @property
     def device(self) -> str:
         return self.values.device
+
+
+class IndexedSlices(SparseValues):
+    """A tensor that is zero except in some rows. Repeated indices add up."""
+
+    def __init__(self, values: Tensor, indices: Tensor, dense_shape: Tensor | None = None) -> None:
+        self.values = values
+        self.indices = indices
+        self.dense_shape = dense_shape
 
     @property
     def shape(self) -> TensorShape:

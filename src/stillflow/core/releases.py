@@ -65,10 +65,26 @@ WEIGHTED_CROSS_ENTROPY_TAKES_LOGITS_FIRST = Behaviour(last=(0, 12))
 LEAKY_RELU_IS_A_MAXIMUM = Behaviour(last=(1, 12))
 MNIST_BATCHES_SPAN_EPOCHS = Behaviour(first=(1, 1))
 MNIST_SEEDS_NUMPY = Behaviour(first=(1, 2))
+DENSIFYING_STOPS_GRADIENTS = Behaviour(last=(1, 13))
+FROZEN_LAYERS_UPDATE = Behaviour(last=(1, 5))
+FIRST_DISTRIBUTIONS = Behaviour(last=(1, 0))
+"""The distributions of before their rewrite, which differ in some results, in how they draw, and in op counts."""
+STATES_ARE_TUPLES = Behaviour(first=(0, 11))
+CELLS_OWN_THEIR_WEIGHTS = Behaviour(first=(1, 2))
+CALLS_ARE_CONVERTED = Behaviour(first=(1, 14))
+"""AutoGraph converts the `call` of a program's own layers."""
+UPSAMPLING_IS_CENTRED = Behaviour(first=(1, 15))
+BATCH_NORM_IS_FUSED = Behaviour(first=(1, 4))
+KERAS_OPTIMIZERS_HAVE_THEIR_FIRST_FORM = Behaviour(last=(1, 13))
+COSINE_LOSS_IS_POSITIVE = Behaviour(first=(1, 14), last=(1, 15))
 
 # Names
 NAMES_IGNORE_CASE = Behaviour(first=(1, 9))
 OPERATOR_ADDS_WITH_V2 = Behaviour(first=(1, 15))
+SPARSE_SHAPE_IS_A_TENSOR = Behaviour(last=(0, 12))
+RECURRENT_NAMES_ARE_CAPITALIZED = Behaviour(last=(0, 12))
+DEFAULT_CELL_SCOPES_ARE_NUMBERED = Behaviour(first=(1, 5))
+BETA_PRECEDES_GAMMA = Behaviour(last=(1, 3))
 
 # Seeds, and the op counts that they follow
 ZERO_SEEDS_ARE_REPLACED = Behaviour(first=(1, 1))
@@ -80,6 +96,10 @@ INITIAL_VALUES_ARE_GUARDED = Behaviour(first=(1, 3))
 CROSS_ENTROPY_STOPS_LABELS = Behaviour(first=(1, 5))
 DROPOUT_FLOORS_THE_NOISE = Behaviour(last=(1, 13))
 DROPOUT_TAKES_A_RATE = Behaviour(first=(1, 13))
+MULTINOMIAL_DRAWS_FLOAT32 = Behaviour(last=(1, 1))
+GATHER_HAS_NO_AXIS = Behaviour(last=(1, 7))
+CATEGORICAL_TRANSPOSES_BY_RANK = Behaviour(last=(1, 12))
+DROPOUT_WRAPPER_DERIVES_SEEDS = Behaviour(first=(1, 1))
 
 
 class Switch:

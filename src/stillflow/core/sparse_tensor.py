@@ -7,13 +7,11 @@ from stillflow.core import dims as dims_
 from stillflow.core import dtypes, releases
 from stillflow.core.apply import convert
 from stillflow.core.defaults import run_in_session
-from stillflow.core.dtypes import DType
-from stillflow.core.graph import Graph, op_scope
-from stillflow.core.operand import OPERATORS, Composite, Symbolic
+from stillflow.core.graph import op_scope
+from stillflow.core.indexed_slices import SparseValues
+from stillflow.core.operand import OPERATORS
 from stillflow.core.shapes import TensorShape
 from stillflow.core.tensor import Operation, Tensor
-
-SPARSE_SHAPE_IS_A_TENSOR = releases.Behaviour(last=(0, 12))
 
 
 def _one_shape(dense_shape: Any, shape: Any) -> Any:
@@ -35,7 +33,7 @@ class SparseTensorValue(namedtuple("SparseTensorValue", "indices values dense_sh
         return self.dense_shape
 
 
-class SparseTensor(Symbolic, Composite):
+class SparseTensor(SparseValues):
     """A tensor of `dense_shape` that is zero, except for `values[i]` at the coordinates `indices[i]`."""
 
     __array_ufunc__ = None  # NumPy arrays leave `array * sparse` to us.
@@ -56,7 +54,7 @@ class SparseTensor(Symbolic, Composite):
 
     @staticmethod
     def _shape_name() -> str:
-        return "shape" if SPARSE_SHAPE_IS_A_TENSOR else "dense_shape"
+        return "shape" if releases.SPARSE_SHAPE_IS_A_TENSOR else "dense_shape"
 
     @classmethod
     def from_value(cls, sparse_tensor_value: Any) -> "SparseTensor":
@@ -66,25 +64,9 @@ class SparseTensor(Symbolic, Composite):
         return SparseTensor(value.indices, value.values, value.dense_shape)
 
     @property
-    def graph(self) -> Graph:
-        return self.values.graph
-
-    @property
-    def dtype(self) -> DType:
-        return self.values.dtype
-
-    @property
-    def name(self) -> str:
-        return self.values.name
-
-    @property
-    def op(self) -> Operation:
-        return self.values.op
-
-    @property
     def shape(self) -> Any:
         """The static shape. Before 1.0 this was the name of `dense_shape`."""
-        return self.dense_shape if SPARSE_SHAPE_IS_A_TENSOR else self.get_shape()
+        return self.dense_shape if releases.SPARSE_SHAPE_IS_A_TENSOR else self.get_shape()
 
     def get_shape(self) -> TensorShape:
         sizes = self.dense_shape.spec.vector("dense_shape")

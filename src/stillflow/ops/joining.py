@@ -249,7 +249,8 @@ def _reversed_sequence_shape(x: Spec, lengths: Spec, *, seq_dim: int, batch_dim:
     if x.dims is not None:
         if dims_.normal_axis(seq_dim, len(x.dims)) == dims_.normal_axis(batch_dim, len(x.dims)):
             raise ValueError("the sequence and batch axes must differ")
-        dims_.merge_dim(x.dims[batch_dim], count)
+        axis = batch_dim % len(x.dims)
+        return Spec(x.dtype, dims_.splice(x.dims, axis, dims_.merge_dim(x.dims[axis], count)))
     return like_first(x)
 
 

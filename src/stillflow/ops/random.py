@@ -13,8 +13,6 @@ from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.ops import philox
 from stillflow.ops.common import like_first
 
-MULTINOMIAL_DRAWS_FLOAT32 = releases.Behaviour(last=(1, 1))
-
 _CALLS = 110
 
 
@@ -128,7 +126,7 @@ def _multinomial(xp: ArrayModule, stream: Array, logits: Array, samples: int, *,
     rows = len(logits)
     logits = xp.where(xp.isfinite(logits), logits, -xp.inf).astype(np.float64)
     running = xp.exp(logits - logits.max(axis=1, keepdims=True)).cumsum(axis=1)
-    width, dtype = (1, np.float32) if MULTINOMIAL_DRAWS_FLOAT32 else (2, np.float64)
+    width, dtype = (1, np.float32) if releases.MULTINOMIAL_DRAWS_FLOAT32 else (2, np.float64)
     targets = philox.uniform(philox.words(xp, stream, width * rows * samples), dtype).reshape(rows, samples)
     targets = targets * running[:, -1:]
     classes = (running[:, None, :] <= targets[:, :, None]).sum(axis=2).astype(output_dtype.numpy)

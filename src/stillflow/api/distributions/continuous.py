@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from stillflow.api import arrays, assertions, constants, indexing, linalg, math, random, reductions
 from stillflow.api.arguments import TensorLike
 from stillflow.api.distributions.distribution import (
-    FIRST_DISTRIBUTIONS,
     FULLY_REPARAMETERIZED,
     Distribution,
     Scalar,
@@ -17,7 +16,7 @@ from stillflow.api.distributions.distribution import (
 )
 from stillflow.api.distributions.divergence import RegisterKL
 from stillflow.api.namespace import export
-from stillflow.core import dtypes
+from stillflow.core import dtypes, releases
 from stillflow.core.apply import apply, convert, first_dtype
 from stillflow.core.graph import op_scope
 from stillflow.core.shapes import TensorShape
@@ -163,7 +162,7 @@ class Uniform(Scalar):
             return self.low + self.range() * draws
 
     def _prob(self, x: Tensor) -> Any:
-        outside = (x < self.low) | (x > self.high if FIRST_DISTRIBUTIONS else x >= self.high)
+        outside = (x < self.low) | (x > self.high if releases.FIRST_DISTRIBUTIONS else x >= self.high)
         density = indexing.where_v2(outside, constants.zeros([], self.dtype), 1 / self.range())
         return indexing.where_v2(apply("IsNan", x), x, density)
 
@@ -233,7 +232,7 @@ class MultivariateNormalDiag(Distribution):
             with counting_either(ops, 1):
                 scale = _diagonal(first, scale, scale_identity_multiplier)
                 if validate_args:
-                    size = scale if FIRST_DISTRIBUTIONS else abs(scale)
+                    size = scale if releases.FIRST_DISTRIBUTIONS else abs(scale)
                     scale = checked(
                         scale, assertions.assert_(reductions.reduce_min(size) > 0, ["the scale is singular:", scale])
                     )
@@ -276,10 +275,10 @@ class MultivariateNormalDiag(Distribution):
             whole = self._elements.batch_shape_tensor()
             shape = join([n], whole)
             # The first releases drew all the samples of one element in a row.
-            drawn = arrays.stack([reductions.reduce_prod(whole), n]) if FIRST_DISTRIBUTIONS else shape
+            drawn = arrays.stack([reductions.reduce_prod(whole), n]) if releases.FIRST_DISTRIBUTIONS else shape
         with counting_either(47 if known else 62, 22):
             noise = random.random_normal(drawn, dtype=self.dtype, seed=seed)
-            if FIRST_DISTRIBUTIONS:
+            if releases.FIRST_DISTRIBUTIONS:
                 noise = arrays.reshape(arrays.transpose(noise), shape)
             return noise * self._scale + self._elements.loc
 
@@ -297,7 +296,7 @@ class MultivariateNormalDiag(Distribution):
         return abs(self._scale)
 
     def _variance(self) -> Any:
-        return self._covariance() if FIRST_DISTRIBUTIONS else math.square(self._scale)
+        return self._covariance() if releases.FIRST_DISTRIBUTIONS else math.square(self._scale)
 
     def _covariance(self) -> Any:
         return linalg.matrix_diag(math.square(self._scale))

@@ -5,7 +5,6 @@ from typing import Any
 from stillflow.api import arrays, assertions, constants, cross_entropy, indexing, math, random, reductions
 from stillflow.api.arguments import TensorLike
 from stillflow.api.distributions.distribution import (
-    FIRST_DISTRIBUTIONS,
     NOT_REPARAMETERIZED,
     Distribution,
     Scalar,
@@ -22,8 +21,6 @@ from stillflow.core.graph import op_scope
 from stillflow.core.shapes import TensorShape
 from stillflow.core.tensor import Tensor
 from stillflow.ops.common import join, only_where
-
-CATEGORICAL_TRANSPOSES_BY_RANK = releases.Behaviour(last=(1, 12))
 
 
 def _given(logits: TensorLike, probs: TensorLike) -> Tensor:
@@ -102,7 +99,7 @@ class Bernoulli(_Discrete, Scalar):
         return math.cast(draws < self.probs, self.dtype)
 
     def _log_prob(self, x: Tensor) -> Any:
-        if self.validate_args and not FIRST_DISTRIBUTIONS and x.dtype is not dtypes.bool_:
+        if self.validate_args and not releases.FIRST_DISTRIBUTIONS and x.dtype is not dtypes.bool_:
             x = checked(_whole(x), assertions.assert_less_equal(x, convert(1, x.dtype), message="the value is above 1"))
         logits, x = self.logits, math.cast(x, self.logits.dtype)
         if not (x.shape.is_fully_defined() and x.spec.dims == logits.spec.dims):
@@ -172,12 +169,12 @@ class Categorical(_Discrete):
             with counting_either(3, 3):
                 rows = arrays.reshape(rows, [-1, self.event_size])
         draws = random.multinomial(rows, n, seed)
-        with counting_either(13 if CATEGORICAL_TRANSPOSES_BY_RANK else 7, 14):
+        with counting_either(13 if releases.CATEGORICAL_TRANSPOSES_BY_RANK else 7, 14):
             return math.cast(arrays.reshape(arrays.transpose(draws), join([n], self.batch_shape_tensor())), self.dtype)
 
     def _classes(self, x: Tensor, table: Tensor) -> tuple[Any, Any]:
         """Class numbers and a table with a row for each, stretched to meet each other."""
-        if self.validate_args and not FIRST_DISTRIBUTIONS:
+        if self.validate_args and not releases.FIRST_DISTRIBUTIONS:
             x = _whole(x)
         x = x if x.spec.dtype in dtypes.INDEX else math.cast(x, dtypes.int32)
         if x.shape.is_fully_defined() and x.spec.dims == table.shape[:-1]._dims:
@@ -198,7 +195,7 @@ class Categorical(_Discrete):
         return math.cast(apply("ArgMax", self.logits, -1, output_type=dtypes.int64), self.dtype)
 
     def _entropy(self) -> Any:
-        if FIRST_DISTRIBUTIONS:  # With the labels held constant, its gradient is zero.
+        if releases.FIRST_DISTRIBUTIONS:  # With the labels held constant, its gradient is zero.
             labels = arrays.stop_gradient(apply("Softmax", self.logits))
             return cross_entropy.softmax_cross_entropy_with_logits_v2(labels, self.logits)
         return -reductions.reduce_sum(apply("LogSoftmax", self.logits) * self.probs, -1)

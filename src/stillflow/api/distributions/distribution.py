@@ -18,9 +18,6 @@ from stillflow.core.shapes import TensorShape
 from stillflow.core.tensor import Tensor
 from stillflow.ops.common import join
 
-FIRST_DISTRIBUTIONS = releases.Behaviour(last=(1, 0))
-"""The distributions of before their rewrite, which differ in some results, in how they draw, and in op counts."""
-
 _T = TypeVar("_T")
 
 
@@ -30,7 +27,7 @@ def paths(name: str) -> tuple[str, str]:
 
 def counting_either(ops: int, first_ops: int) -> contextlib.AbstractContextManager[None]:
     """`counting`, with a second number for the first distributions."""
-    return counting(first_ops if FIRST_DISTRIBUTIONS else ops)
+    return counting(first_ops if releases.FIRST_DISTRIBUTIONS else ops)
 
 
 @export(*paths("ReparameterizationType"))
@@ -163,7 +160,7 @@ class Distribution(abc.ABC):  # noqa: B024
 
     @classmethod
     def _as_spelled(cls, named: dict[str, Any]) -> dict[str, Any]:
-        spelling = {new: old for old, new in cls._OLD_NAMES.items() if FIRST_DISTRIBUTIONS}
+        spelling = {new: old for old, new in cls._OLD_NAMES.items() if releases.FIRST_DISTRIBUTIONS}
         return {spelling.get(key, key): value for key, value in named.items()}
 
     @classmethod
@@ -256,7 +253,7 @@ class Distribution(abc.ABC):  # noqa: B024
             with counting_either(scalar, 1 - scalar):
                 shape = arrays.reshape(shape, [-1])
                 count = reductions.reduce_prod(shape)
-            if count.spec.value is not None and not FIRST_DISTRIBUTIONS:
+            if count.spec.value is not None and not releases.FIRST_DISTRIBUTIONS:
                 count = count.spec.value.item()
             samples = convert(self._sample_n(count, seed, **given))
             with counting_either(8, 0 if scalar else 7):

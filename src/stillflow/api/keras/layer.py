@@ -24,9 +24,6 @@ from stillflow.core.shapes import TensorShape, as_dims
 from stillflow.core.spec import Spec
 from stillflow.core.tensor import Tensor
 
-CALLS_ARE_CONVERTED = releases.Behaviour(first=(1, 14))
-"""AutoGraph converts the `call` of a program's own layers."""
-
 _KINDS: dict[str, Any] = {
     "activation": activations,
     "constraint": constraints,
@@ -165,7 +162,7 @@ class Layer(Owner):
                 self._initial_weights = None
             if type(inputs) is not EagerTensor or (inputs.form, self.input_spec) != self._last_admitted:
                 inputs = self._admit(inputs)
-            call = self.call if graph.is_eager or not CALLS_ARE_CONVERTED else conversion.convert(self.call)
+            call = self.call if graph.is_eager or not releases.CALLS_ARE_CONVERTED else conversion.convert(self.call)
             outputs = call(inputs, *args, **kwargs)
             if self.activity_regularizer is not None:
                 self._regularize_activity(outputs)

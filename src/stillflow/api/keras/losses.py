@@ -18,8 +18,6 @@ from stillflow.core.graph import op_scope
 from stillflow.core.operand import Symbolic
 from stillflow.core.tensor import Tensor
 
-COSINE_LOSS_IS_POSITIVE = releases.Behaviour(first=(1, 14), last=(1, 15))
-
 _F = TypeVar("_F", bound=Callable[..., Any])
 _BY_NAME: dict[str, Any] = {}
 
@@ -128,7 +126,7 @@ def poisson(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
 def cosine_similarity(y_true: TensorLike, y_pred: TensorLike, axis: int = -1) -> Tensor:
     """Minus the cosine of the angle between the two along an axis. Releases 1.14 and 1.15 leave out the minus."""
     cosine = reduce_sum(nn.l2_normalize(y_true, axis) * nn.l2_normalize(y_pred, axis), axis)
-    return cosine if COSINE_LOSS_IS_POSITIVE else -cosine
+    return cosine if releases.COSINE_LOSS_IS_POSITIVE else -cosine
 
 
 # Cross-entropy

@@ -16,9 +16,6 @@ from stillflow.core.graph import get_default_graph
 from stillflow.core.operand import Symbolic
 from stillflow.core.shapes import as_dims
 
-BATCH_NORM_IS_FUSED = releases.Behaviour(first=(1, 4))
-BETA_PRECEDES_GAMMA = releases.Behaviour(last=(1, 3))
-
 _LEAST_FUSED_EPSILON = 1.001e-5
 _BATCH_NORM_OPS = {
     (False, False): (8, 24, 56),
@@ -45,7 +42,9 @@ class _Normalization(BuiltIn):
         self._broadcast_shape = tuple(sizes.get(axis, 1) for axis in range(rank))
         shape = list(self._broadcast_shape if keep_rank and len(sizes) > 1 else sizes.values())
         self._lines_up = len(shape) == rank or self.axis == list(range(rank - len(shape), rank))
-        for name, wanted in [("gamma", self.scale), ("beta", self.center)][:: -1 if BETA_PRECEDES_GAMMA else 1]:
+        for name, wanted in [("gamma", self.scale), ("beta", self.center)][
+            :: -1 if releases.BETA_PRECEDES_GAMMA else 1
+        ]:
             setattr(self, name, self._weight(name, shape, dtype=self._wide_dtype) if wanted else None)
         return shape
 
@@ -101,7 +100,7 @@ class BatchNormalization(_Normalization):
 
     def build(self, input_shape: Any) -> None:
         shape = self._build_scales(input_shape, keep_rank=True)
-        wanted = BATCH_NORM_IS_FUSED if self.fused is None else self.fused
+        wanted = releases.BATCH_NORM_IS_FUSED if self.fused is None else self.fused
         self._is_fused = bool(wanted) and len(self._broadcast_shape) == 4 and self.axis in ([1], [3])
         options: Any = {"synchronization": VariableSynchronization.ON_READ, "aggregation": VariableAggregation.MEAN}
         self.moving_mean = self._weight("moving_mean", shape, dtype=self._wide_dtype, **options)

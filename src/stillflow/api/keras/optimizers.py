@@ -22,8 +22,6 @@ from stillflow.core.dtypes import DType
 from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.core.tensor import Tensor
 
-KERAS_OPTIMIZERS_HAVE_THEIR_FIRST_FORM = releases.Behaviour(last=(1, 13))
-
 _CLASSES: dict[str, type] = {}
 _INPUTS = {
     "beta_1": "beta1",
@@ -48,7 +46,7 @@ _FIRST_FORMS: dict[str, tuple[str, dict[str, float]]] = {
 def _with_first_form(init: Any, order: str, defaults: dict[str, float]) -> Any:
     @functools.wraps(init)
     def either_form(self: Any, *args: Any, **kwargs: Any) -> None:
-        if KERAS_OPTIMIZERS_HAVE_THEIR_FIRST_FORM:
+        if releases.KERAS_OPTIMIZERS_HAVE_THEIR_FIRST_FORM:
             args, kwargs = (), defaults | dict(zip(order.split()[: len(args)], args, strict=True)) | kwargs
             if "learning_rate" in kwargs:
                 kwargs["lr"] = kwargs.pop("learning_rate")

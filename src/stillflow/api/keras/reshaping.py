@@ -14,8 +14,6 @@ from stillflow.api.namespace import export
 from stillflow.core import releases
 from stillflow.core.shapes import as_dims
 
-UPSAMPLING_IS_CENTRED = releases.Behaviour(first=(1, 15))
-
 
 def _reshape_examples(x: Any, shape: Any) -> Any:
     batch = (as_dims(x.shape) or [None])[0]
@@ -146,7 +144,9 @@ def _between(x: Any, axis: int, factor: int) -> list[Any]:
     def part(start: int | None, stop: int | None) -> Any:
         return x[(*[slice(None)] * axis, slice(start, stop))]
 
-    offsets = [(step + 0.5) / factor - 0.5 if UPSAMPLING_IS_CENTRED else step / factor for step in range(factor)]
+    offsets = [
+        (step + 0.5) / factor - 0.5 if releases.UPSAMPLING_IS_CENTRED else step / factor for step in range(factor)
+    ]
     rise = arrays.concat([part(1, None), part(-1, None)], axis) - x
     fall = x - arrays.concat([part(None, 1), part(None, -1)], axis)
     return [x + (fall if offset < 0 else rise) * offset for offset in offsets]

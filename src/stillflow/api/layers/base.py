@@ -13,8 +13,6 @@ from stillflow.api.variable_scope import VariableScope, get_variable, variable_s
 from stillflow.core import dtypes, releases
 from stillflow.core.graph import Graph, get_default_graph
 
-FROZEN_LAYERS_UPDATE = releases.Behaviour(last=(1, 5))
-
 
 @functools.cache
 def _takes_scope(call: Any) -> bool:
@@ -72,7 +70,7 @@ class Layer(layer.Layer):
             if _takes_scope(type(self).call):
                 kwargs["scope"] = entered
             outputs = super().__call__(inputs, *args, **kwargs)
-        if updates := (self._updates if FROZEN_LAYERS_UPDATE else self.updates):
+        if updates := (self._updates if releases.FROZEN_LAYERS_UPDATE else self.updates):
             collected = get_default_graph().get_collection_ref(GraphKeys.UPDATE_OPS)
             known = set(map(id, collected))
             collected.extend(update for update in updates if id(update) not in known)

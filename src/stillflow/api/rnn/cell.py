@@ -16,10 +16,6 @@ from stillflow.core.graph import get_default_graph, op_scope
 from stillflow.core.operand import Operand
 from stillflow.core.shapes import TensorShape, as_dims
 
-RECURRENT_NAMES_ARE_CAPITALIZED = releases.Behaviour(last=(0, 12))
-CELLS_OWN_THEIR_WEIGHTS = releases.Behaviour(first=(1, 2))
-DEFAULT_CELL_SCOPES_ARE_NUMBERED = releases.Behaviour(first=(1, 5))
-
 _CONTRIB = "contrib.rnn", "contrib.rnn.python.ops.core_rnn_cell"
 _CORE = "nn.rnn_cell", "python.ops.rnn_cell", "python.ops.rnn_cell_impl"
 
@@ -31,9 +27,9 @@ def paths(name: str) -> list[str]:
 
 def spelling(name: str, oldest: str) -> str:
     """A name as the release spells it. The kernel and bias of 1.2 were the weights and biases of 1.0."""
-    if RECURRENT_NAMES_ARE_CAPITALIZED:
+    if releases.RECURRENT_NAMES_ARE_CAPITALIZED:
         return oldest
-    return name if CELLS_OWN_THEIR_WEIGHTS else name.replace("kernel", "weights").replace("bias", "biases")
+    return name if releases.CELLS_OWN_THEIR_WEIGHTS else name.replace("kernel", "weights").replace("bias", "biases")
 
 
 def depth_of(shape: Any) -> int:
@@ -72,7 +68,7 @@ def linear(
 def linear_weights(parts: Any, size: int, bias: Any, kernel: Any = None, scope: Any = None) -> tuple[Any, Any]:
     """The kernel for these matrices and, if it has an initializer, the bias."""
     rows, dtype = sum(depth_of(part.shape.with_rank(2)) for part in parts), parts[0].dtype
-    with variable_scope(scope or ("Linear" if RECURRENT_NAMES_ARE_CAPITALIZED else get_variable_scope())):
+    with variable_scope(scope or ("Linear" if releases.RECURRENT_NAMES_ARE_CAPITALIZED else get_variable_scope())):
         matrix = get_variable(spelling("kernel", "Matrix"), [rows, size], dtype, kernel)
         return matrix, get_variable(spelling("bias", "Bias"), [size], dtype, bias) if bias else None
 
@@ -139,9 +135,9 @@ class RNNCell(Layer):
         return self.zero_state(*recurrence.batch_and_dtype(inputs, batch_size, dtype))
 
     def __call__(self, inputs: Any, state: Any, scope: Any = None, **kwargs: Any) -> Any:  # type: ignore[override]
-        if not CELLS_OWN_THEIR_WEIGHTS or self._needs_other_weights(inputs):
+        if not releases.CELLS_OWN_THEIR_WEIGHTS or self._needs_other_weights(inputs):
             return self._call_in_current_scope(inputs, state, scope)
-        if self._has_numbered_scope and DEFAULT_CELL_SCOPES_ARE_NUMBERED:
+        if self._has_numbered_scope and releases.DEFAULT_CELL_SCOPES_ARE_NUMBERED:
             return super().__call__(inputs, state, scope=scope, **kwargs)
         # A scope that is opened during a revisit is forgotten, so the next cell gets the same name.
         with variable_scope(get_variable_scope(), custom_getter=self._adopting_getter, auxiliary_name_scope=False):
@@ -162,7 +158,7 @@ class RNNCell(Layer):
             if isinstance(value, Variable):
                 del vars(twin)[name]
         vars(twin).update(built=False, _scope=None, _outer_scope=get_variable_scope(), _dtype=None)
-        scope = scope or (type(self).__name__ if RECURRENT_NAMES_ARE_CAPITALIZED else self._base_name)
+        scope = scope or (type(self).__name__ if releases.RECURRENT_NAMES_ARE_CAPITALIZED else self._base_name)
         return Layer.__call__(twin, inputs, state, scope=scope)
 
 

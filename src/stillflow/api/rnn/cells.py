@@ -11,10 +11,8 @@ from stillflow.api.clipping import clip_by_value
 from stillflow.api.keras import activations
 from stillflow.api.namespace import export
 from stillflow.api.rnn import recurrence
-from stillflow.api.rnn.cell import CELLS_OWN_THEIR_WEIGHTS, LSTMStateTuple, StandardCell, affine, paths, spelling
+from stillflow.api.rnn.cell import LSTMStateTuple, StandardCell, affine, paths, spelling
 from stillflow.core import releases
-
-STATES_ARE_TUPLES = releases.Behaviour(first=(0, 11))
 
 
 def _took_input_size(place: int) -> Callable[[Any], Any]:
@@ -23,7 +21,7 @@ def _took_input_size(place: int) -> Callable[[Any], Any]:
     def decorate(constructor: Any) -> Any:
         @functools.wraps(constructor)
         def tolerant(self: Any, *args: Any, input_size: Any = None, **kwargs: Any) -> None:
-            if len(args) > place and not CELLS_OWN_THEIR_WEIGHTS:
+            if len(args) > place and not releases.CELLS_OWN_THEIR_WEIGHTS:
                 args = args[:place] + args[place + 1 :]
             constructor(self, *args, **kwargs)
 
@@ -39,7 +37,7 @@ def activation_of(identifier: Any) -> Any:
 
 def is_tuple(state_is_tuple: bool | None) -> bool:
     """The argument, or the release's default."""
-    return bool(STATES_ARE_TUPLES if state_is_tuple is None else state_is_tuple)
+    return bool(releases.STATES_ARE_TUPLES if state_is_tuple is None else state_is_tuple)
 
 
 @export(*paths("BasicRNNCell"))

@@ -6,9 +6,10 @@ from stillflow.api import arrays, initializers, linalg, math, nn, normalization
 from stillflow.api.arguments import either
 from stillflow.api.namespace import export
 from stillflow.api.rnn import recurrence
-from stillflow.api.rnn.cell import DEFAULT_CELL_SCOPES_ARE_NUMBERED, LSTMStateTuple, StandardCell, affine, spelling
+from stillflow.api.rnn.cell import LSTMStateTuple, StandardCell, affine, spelling
 from stillflow.api.rnn.cells import GRUCell, LSTMBase, activation_of
 from stillflow.api.rnn.recurrence import tanh
+from stillflow.core import releases
 
 _NORMALIZED = "input", "transform", "forget", "output", "state"
 
@@ -86,7 +87,7 @@ class LSTMBlockCell(LSTMBase):
         units = self._num_units
         self._kernel = self.add_weight(spelling("kernel", "W"), [depth + units, 4 * units])
         self._bias = self.add_weight(spelling("bias", "b"), [4 * units], initializer=initializers.Zeros())
-        for gate in ("ifo" if DEFAULT_CELL_SCOPES_ARE_NUMBERED else "iof") if self._use_peepholes else "":
+        for gate in ("ifo" if releases.DEFAULT_CELL_SCOPES_ARE_NUMBERED else "iof") if self._use_peepholes else "":
             setattr(self, f"_w_{gate}_diag", self.add_weight(spelling(f"w_{gate}_diag", f"wc{gate}"), [units]))
 
     def _settle(self, c: Any) -> Any:
@@ -100,7 +101,7 @@ class GRUBlockCellV2(GRUCell):
     def __init__(self, num_units: Any = None, cell_size: Any = None, reuse: Any = None, name: Any = None) -> None:
         if (units := either("num_units", num_units, "cell_size", cell_size)) is None:
             raise ValueError(f"{type(self).__name__} needs num_units")
-        default = "gru_cell" if DEFAULT_CELL_SCOPES_ARE_NUMBERED else type(self).__name__
+        default = "gru_cell" if releases.DEFAULT_CELL_SCOPES_ARE_NUMBERED else type(self).__name__
         super().__init__(units, reuse=reuse, name=name or default)
 
 

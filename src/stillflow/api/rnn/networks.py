@@ -8,10 +8,11 @@ from stillflow.api import arrays, constants, indexing, nest
 from stillflow.api.arguments import counting
 from stillflow.api.namespace import export
 from stillflow.api.rnn import recurrence
-from stillflow.api.rnn.cell import RECURRENT_NAMES_ARE_CAPITALIZED, check_cell, first_state, spelling
+from stillflow.api.rnn.cell import check_cell, first_state, spelling
 from stillflow.api.rnn.recurrence import size_of, transpose_batch_time
 from stillflow.api.variable_scope import get_variable_scope, variable_scope
 from stillflow.core import dims as dims_
+from stillflow.core import releases
 from stillflow.core.apply import apply, convert
 from stillflow.core.graph import get_default_graph
 from stillflow.core.operand import Composite
@@ -217,7 +218,7 @@ def stack_bidirectional_rnn(
     """Layers of `static_bidirectional_rnn`, each reading both outputs of the one before."""
 
     def layer(fw: Any, bw: Any, x: Any, state_fw: Any, state_bw: Any) -> Any:
-        inner = None if RECURRENT_NAMES_ARE_CAPITALIZED else get_variable_scope()
+        inner = None if releases.RECURRENT_NAMES_ARE_CAPITALIZED else get_variable_scope()
         return static_bidirectional_rnn(fw, bw, x, state_fw, state_bw, dtype, sequence_length, inner)
 
     return _stack(layer, inputs, (cells_fw, cells_bw), (initial_states_fw, initial_states_bw), scope)

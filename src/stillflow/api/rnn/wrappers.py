@@ -9,7 +9,6 @@ from typing import Any
 from stillflow.api import arrays, initializers, math, nest, nn, random
 from stillflow.api.namespace import export
 from stillflow.api.rnn.cell import (
-    CELLS_OWN_THEIR_WEIGHTS,
     LSTMStateTuple,
     RNNCell,
     affine,
@@ -25,8 +24,6 @@ from stillflow.core import dtypes, releases
 from stillflow.core.graph import get_default_graph, op_scope
 from stillflow.core.operand import Operand
 from stillflow.core.shapes import as_dims
-
-DROPOUT_WRAPPER_DERIVES_SEEDS = releases.Behaviour(first=(1, 1))
 
 
 @export(*paths("MultiRNNCell"))
@@ -175,7 +172,9 @@ class DropoutWrapper(_Transparent):
         **kwargs: Any,
     ) -> None:
         super().__init__(cell, dtype=dtype, **kwargs)
-        if not DROPOUT_WRAPPER_DERIVES_SEEDS and isinstance(state_keep_prob, int):  # The seed once came fourth.
+        if not releases.DROPOUT_WRAPPER_DERIVES_SEEDS and isinstance(
+            state_keep_prob, int
+        ):  # The seed once came fourth.
             seed, state_keep_prob = state_keep_prob, 1.0
         self._seed, self._visitor = seed, dropout_state_filter_visitor or _spares_memory
         self._shares = {}
@@ -200,7 +199,7 @@ class DropoutWrapper(_Transparent):
         }
 
     def _seed_for(self, part: str, index: int) -> int | None:
-        if self._seed is None or not DROPOUT_WRAPPER_DERIVES_SEEDS:
+        if self._seed is None or not releases.DROPOUT_WRAPPER_DERIVES_SEEDS:
             return self._seed
         digest = hashlib.md5(f"{self._seed}{part}_{index}".encode(), usedforsecurity=False).digest()
         return int.from_bytes(digest[:4]) & 0x7FFFFFFF
@@ -229,7 +228,7 @@ class _Projecting(_Wrapper):
     _kernel: Any = None
 
     def _inner(self, inputs: Any, state: Any) -> Any:
-        outside = not CELLS_OWN_THEIR_WEIGHTS
+        outside = not releases.CELLS_OWN_THEIR_WEIGHTS
         with variable_scope(self._outer_scope) if outside else contextlib.nullcontext():
             return self._cell(inputs, state)
 

@@ -18,8 +18,6 @@ from stillflow.core.sparse_tensor import SparseTensor, SparseTensorValue
 from stillflow.core.tensor import Tensor
 from stillflow.ops.shaping import zero
 
-DENSIFYING_STOPS_GRADIENTS = releases.Behaviour(last=(1, 13))
-
 _T = TypeVar("_T")
 
 publish(SparseTensor, "SparseTensor", "sparse.SparseTensor", "python.framework.sparse_tensor.SparseTensor")
@@ -113,7 +111,7 @@ def sparse_to_dense(
                 indices = arrays.reshape(indices, sizes[:2])
             if values.spec.rank != 1:
                 values = arrays.broadcast_to(values, arrays.shape(indices)[:1])
-            if DENSIFYING_STOPS_GRADIENTS:
+            if releases.DENSIFYING_STOPS_GRADIENTS:
                 values, default = arrays.stop_gradient(values), arrays.stop_gradient(default)
             return densify(indices, shape, values, default, bool(validate_indices), scope)
 

@@ -18,8 +18,6 @@ from stillflow.core.tensor import Tensor
 from stillflow.ops.common import join, total
 from stillflow.ops.sparse import require, strides
 
-GATHER_HAS_NO_AXIS = releases.Behaviour(last=(1, 7))
-
 
 def _long(value: TensorLike) -> Any:
     return math.cast(index_tensor(value), dtypes.int64)
@@ -109,7 +107,7 @@ def retain(sp_input: Any, to_retain: TensorLike) -> SparseTensor:
     with op_scope(None, "SparseRetain", x, to_retain):
         keep = convert(to_retain)
         dims_.merge(dims_.with_rank(keep.spec.dims, 1, "to_retain"), x.values.spec.dims)
-        with counting(6 if GATHER_HAS_NO_AXIS else 8):
+        with counting(6 if releases.GATHER_HAS_NO_AXIS else 8):
             places = arrays.reshape(indexing.where(keep), [-1])
             return SparseTensor(indexing.gather(x.indices, places), indexing.gather(x.values, places), x.dense_shape)
 
