@@ -1,0 +1,92 @@
+"""Files that are written whole or not at all, and the system's errors as TensorFlow's."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from stillflow.core import errors
+
+_ERRORS: dict[int | None, type[errors.OpError]] = {
+    **dict.fromkeys([errno.ENOENT, errno.ENODEV, errno.ENXIO], errors.NotFoundError),
+    errno.EEXIST: errors.AlreadyExistsError,
+    **dict.fromkeys([errno.EACCES, errno.EPERM, errno.EROFS], errors.PermissionDeniedError),
+    **dict.fromkeys([errno.EINVAL, errno.ENAMETOOLONG, errno.ESPIPE], errors.InvalidArgumentError),
+    **dict.fromkeys(
+        [errno.EISDIR, errno.ENOTDIR, errno.ENOTEMPTY, errno.EBADF, errno.EBUSY, errno.EPIPE],
+        errors.FailedPreconditionError,
+    ),
+    **dict.fromkeys(
+        [errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM], errors.ResourceExhaustedError
+    ),
+    errno.EFBIG: errors.OutOfRangeError,
+    errno.EXDEV: errors.UnimplementedError,
+}
+
+
+@contextlib.contextmanager
+def reporting(path: str) -> Iterator[None]:
+    """Raises an OSError of the block as TensorFlow's class for its cause, naming `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise _ERRORS.get(error.errno, errors.UnknownError)(None, None, f"{path}; {error.strerror or error}") from None
+
+
+def temporary_name(path: str) -> str:
+    """An unused name beside `path`, hidden so that no pattern for `path` and its kin matches it."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name}.{os.urandom(6).hex()}.tmp")
+
+
+@contextlib.contextmanager
+def staged(path: str) -> Iterator[BinaryIO]:
+    """A new file beside `path`, which is gone after the block unless the block has `publish`ed it."""
+    temporary = temporary_name(path)
+    with reporting(path):
+        try:
+            with open(temporary, "xb") as file:
+                yield file
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(temporary)
+
+
+def seal(file: BinaryIO) -> None:
+    """Closes a file once its bytes are on the disk."""
+    if not file.closed:
+        file.flush()
+        os.fsync(file.fileno())
+        file.close()
+
+
+def publish(file: BinaryIO, path: str) -> None:
+    """Seals a staged file and puts it in the place of `path`, in one step."""
+    seal(file)
+    os.replace(file.name, path)
+    sync_folder(os.path.dirname(path))
+
+
+def sync_folder(folder: str) -> None:
+    """Makes renames survive a power cut, where the system can: Windows and some network drives cannot."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder or ".", os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` when the block ends well. Until then `path` is as it was."""
+    with staged(path) as file:
+        yield file
+        publish(file, path)
+
+
+def write(path: str, data: bytes) -> None:
+    """Replaces the file at `path`, whose folder exists."""
+    with replacing(path) as file:
+        file.write(data)
