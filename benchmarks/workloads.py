@@ -4,15 +4,11 @@ Real TensorFlow runs this file too, so it suits Python 3.7. All initial values a
 so that every release trains the same model.
 """
 
-import json
-import sys
-import time
-
 import numpy as np
 import tensorflow as tf
+import timing
 
 random = np.random.RandomState(0)
-CHUNKS = 40
 
 
 def dense(x, sizes, activation):
@@ -111,6 +107,30 @@ def autoencoder():
     return loss, tf.train.AdamOptimizer(1e-4).minimize(loss), feeds
 
 
+def sparse_matrix(rows, columns, count):
+    places = np.unique(random.randint(rows * columns, size=count))
+    indices = np.stack([places // columns, places % columns], 1)
+    return tf.SparseTensorValue(indices, random.rand(len(places)).astype(np.float32) / 4, (rows, columns))
+
+
+def graph_convolution():
+    edges, words = tf.sparse_placeholder(tf.float32), tf.sparse_placeholder(tf.float32)
+    hidden = tf.sparse_tensor_dense_matmul(words, kernel(1433, 16))
+    logits = dense(tf.nn.relu(tf.sparse_tensor_dense_matmul(edges, hidden)), [16, 7], None)
+    logits, labels = tf.sparse_tensor_dense_matmul(edges, logits), random.randint(7, size=2708)
+    loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(logits=logits, labels=labels))
+    feed = {edges: sparse_matrix(2708, 2708, 13_000), words: sparse_matrix(2708, 1433, 49_000)}
+    return loss, tf.train.AdamOptimizer(1e-4).minimize(loss), [feed]
+
+
+def bags_of_words():
+    table, ids = tf.Variable(random.randn(100_000, 32).astype(np.float32)), tf.sparse_placeholder(tf.int64)
+    loss = tf.reduce_mean(tf.square(dense(tf.nn.embedding_lookup_sparse(table, ids, None), [32, 1], None)))
+    places = [np.argwhere(random.rand(64, 20) < np.linspace(1, 0, 20)) for _ in range(256)]
+    feeds = [{ids: (p, random.randint(100_000, size=len(p)), (64, 20))} for p in places]
+    return loss, tf.train.AdagradOptimizer(0.001).minimize(loss), feeds
+
+
 def shallow():
     return regression([2, 20, 1], 5, tf.nn.relu, tf.train.GradientDescentOptimizer(0.01))
 
@@ -140,6 +160,8 @@ WORKLOADS = {
     "six layers": (deep, 40_000, False),
     "six layers, loss fetched": (deep, 60_000, True),
     "200,000-row embedding": (embedding, 20_000, False),
+    "graph convolution": (graph_convolution, 3000, True),
+    "bags of words": (bags_of_words, 6000, True),
     "MNIST 784-625-10": (mnist, 4000, False),
     "1024-2048-2048-10": (wide, 80, False),
     "MNIST CNN": (mnist_cnn, 160, False),
@@ -149,35 +171,19 @@ WORKLOADS = {
 }
 
 
-def peak_megabytes():
-    try:
-        with open("/proc/self/status") as status:
-            return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
-    except OSError:
-        return float("nan")
-
-
 def measure(build, steps, fetches_loss):
     loss, train, feeds = build()
     fetches = [train, loss] if fetches_loss else train
     session = tf.Session()
     session.run(tf.global_variables_initializer())
-    # A fetch from a variable ends each chunk, so that no queued step escapes the clock.
     witness = tf.reduce_sum(tf.trainable_variables()[-1])
-    size, times = steps // CHUNKS, []
-    for chunk in range(CHUNKS):
-        start = time.perf_counter()
-        for step in range(chunk * size, (chunk + 1) * size):
-            session.run(fetches, feeds[step % len(feeds)])
-        session.run(witness)
-        times.append((time.perf_counter() - start) / size * 1e6)
-    return {
-        "early": float(np.median(times[1:4])),
-        "step": float(np.median(times[-CHUNKS // 4 :])),
-        "loss": float(np.mean([session.run(loss, feed) for feed in feeds[:16]])),
-        "memory": peak_megabytes(),
-    }
+    return timing.time_steps(
+        lambda number: session.run(fetches, feeds[number % len(feeds)]),
+        lambda: session.run(witness),
+        lambda: np.mean([session.run(loss, feed) for feed in feeds[:16]]),
+        steps,
+    )
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(*WORKLOADS[sys.argv[1]]) if sys.argv[1:] else list(WORKLOADS)))
+    timing.main(WORKLOADS, measure)

@@ -3,7 +3,11 @@
 `import stillflow as tf` gives TensorFlow's names, and `stillflow.install()` makes `import tensorflow` give them.
 """
 
+import os
 from typing import Any
+
+# OpenBLAS reads this as NumPy loads. Its idle threads would spin for 2**26 cycles, on the cores that XLA needs next.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
 
 from stillflow.api import namespace as _namespace
 from stillflow.launch.imports import install as install

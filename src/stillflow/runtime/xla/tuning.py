@@ -19,6 +19,8 @@ GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 _YNN_MICROSECONDS = 10_000.0
 _WITHOUT_YNN: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
 _ANALYSED_STEPS = 1000
+_SHORT_LOOPS_MICROSECONDS = 600.0
+_IN_SEQUENCE: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 # In one thread, JAX 0.10 emits tiled matrix products. Later releases emit plain loops, which suit only tiny ones.
 _TILES_PRODUCTS = jax.__version_info__ < (0, 11)
@@ -30,6 +32,9 @@ def _for_large(cost: float, steps: Sequence[Step], donates: bool) -> dict[str, A
     # Without YNNPACK, sums over images and convolutions of few channels take several times as long.
     convolves = any("Conv" in step.definition.name for step in steps)
     options = {} if convolves or cost >= _YNN_MICROSECONDS else _WITHOUT_YNN
+    if cost < _SHORT_LOOPS_MICROSECONDS and any(step.region for step in steps):
+        # The ops of one pass are too short to share between threads.
+        options = options | _IN_SEQUENCE | {"xla_cpu_multi_thread_eigen": not _TILES_PRODUCTS}
     # The closer analysis spares copies of donated state, and its time grows quickly with the program.
     return options | {"xla_cpu_copy_insertion_use_region_analysis": donates and len(steps) <= _ANALYSED_STEPS}
 
@@ -40,7 +45,7 @@ def tune(
     """The function to compile in its place, whose first output may have more words, and the compiler's options."""
     if (cost := costs.on_xla(steps)) >= costs.SMALL_PROGRAM:
         return function, _for_large(cost, steps, donates)
-    options = {"xla_backend_optimization_level": 1, "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    options = {"xla_backend_optimization_level": 1, **_IN_SEQUENCE}
     if not (_TILES_PRODUCTS or costs.flops(steps) <= _TINY_FLOPS):
         return function, options
     options |= {"xla_cpu_multi_thread_eigen": False, **_WITHOUT_YNN}
