@@ -1,6 +1,7 @@
-"""The ops that serialize `Summary` messages."""
+"""The ops that serialize `Summary` messages of numbers and tensors, and the one that writes them."""
 
 import sys
+from typing import Any
 
 import numpy as np
 from tensorboard.compat.proto import summary_pb2
@@ -9,6 +10,7 @@ from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.registry import Guard, OpDef
 from stillflow.core.spec import Array, ArrayModule, Spec
+from stillflow.formats.byte_ops import in_full
 
 # TensorFlow's buckets grow by a tenth from 1e-12 to 1e20, on both sides of zero.
 _GROWING = np.cumprod([1e-12, *[1.1] * 800])
@@ -56,6 +58,45 @@ def _explain_histogram(tag: Array, values: Array) -> str:
     return f"{'Nan' if np.isnan(values).any() else 'Infinity'} in summary histogram for: {tag.item().decode()}"
 
 
+def _tensor(xp: ArrayModule, tag: Array, tensor: Array, metadata: Array) -> bytes:
+    summary = summary_pb2.Summary(value=[{"tag": tag.item(), "tensor": in_full(tensor)}])
+    summary.value[0].metadata.MergeFromString(metadata.item())
+    serialized: bytes = summary.SerializeToString()
+    return serialized
+
+
+def _buckets(xp: ArrayModule, values: Array, count: int) -> Array:
+    """The two edges and the count of each of some equal buckets."""
+    if not values.size:
+        return np.zeros((0, 3))
+    low, high = values.min(), values.max()
+    if low == high:
+        return np.array([[low - 0.5, low + 0.5, values.size]])
+    places = np.minimum((values.ravel() - low) / ((high - low) / count), count - 1)
+    edges = np.linspace(low, high, count + 1)
+    return np.stack([edges[:-1], edges[1:], np.bincount(places[places >= 0].astype(np.intp), minlength=count)], 1)
+
+
+def _write(xp: ArrayModule, step: Array, summary: Array, *, file: Any) -> Array:
+    file.add(step.item(), summary=summary_pb2.Summary.FromString(b"".join(summary.flat)))
+    return np.array(True)
+
+
+def _write_shape(step: Spec, summary: Spec, *, file: Any) -> Spec:
+    step.scalar("step")
+    return Spec(dtypes.bool_, ())
+
+
+OpDef("_WriteSummary", "step: int64, summary: string", _write_shape, _write, effect=True, calls=50)
+OpDef(
+    "_Buckets",
+    "values: float64, count: static scalar",
+    lambda *_: Spec(dtypes.float64, (None, 3)),
+    _buckets,
+    compiles=False,
+    calls=20,
+)
+OpDef("TensorSummaryV2", "tag: string, tensor: T, serialized_summary_metadata: string", _serialized, _tensor, calls=20)
 OpDef("ScalarSummary", "tags: string, values: T", _scalar_shape, _scalars, types=dtypes.REAL, calls=10)
 OpDef(
     "HistogramSummary",
