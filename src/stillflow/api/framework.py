@@ -48,13 +48,19 @@ def _graph_def(ops: list[Operation], add_shapes: bool) -> Any:
     return graph_def(ops, add_shapes)
 
 
+def _node_def(op: Operation) -> Any:
+    from stillflow.formats.graph_def import node_def
+
+    return node_def(op)
+
+
 def _eager() -> Graph:
     from stillflow.runtime.eager import eager
 
     return eager()
 
 
-Graph.serialize, Graph.eager = _graph_def, _eager
+Graph.serialize, Operation.serialize, Graph.eager = _graph_def, _node_def, _eager
 
 
 @export("GraphKeys")

@@ -1,7 +1,7 @@
 """The nodes and edges of a graph."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from stillflow.core import dims as dims_
 from stillflow.core.defaults import run_in_session
@@ -96,6 +96,8 @@ class Tensor(Operand):
 class Operation:
     """A node of a graph: an op, with its inputs and attributes."""
 
+    serialize: ClassVar[Callable[["Operation"], Any]]
+    """Set by the layer that knows the file formats."""
     variable: Any = None
     """The variable whose handle this op makes."""
 
@@ -110,6 +112,8 @@ class Operation:
         self.inputs = tuple(inputs)
         self.attrs = attrs
         self.outputs = [Tensor(self, index, spec) for index, spec in enumerate(specs)]
+        self.first_kept = len(specs)
+        """The outputs from here on are those that a conditional or a loop gains for its gradient."""
         self.control_inputs: list[Operation] = list(scopes.control_inputs)
         self.origin: Origin = scopes.origin or Origin.of_caller()
         self.device = ""
@@ -130,7 +134,7 @@ class Operation:
     @property
     def node_def(self) -> Any:
         """The operation as a `NodeDef` message."""
-        return type(self.graph).serialize([self], False).node[0]
+        return Operation.serialize(self)
 
     def values(self) -> tuple[Tensor, ...]:
         return tuple(self.outputs)

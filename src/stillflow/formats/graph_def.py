@@ -1,87 +1,60 @@
-"""Graphs as `GraphDef` messages."""
+"""Graphs as `GraphDef` messages that TensorFlow runs."""
 
-from collections.abc import Iterable
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-from tensorboard.compat.proto import graph_pb2
-
-from stillflow.core import dtypes
-from stillflow.core.dims import Dims
-from stillflow.core.dtypes import DType
-from stillflow.core.spec import Array
+from stillflow.core.graph import Graph
 from stillflow.core.tensor import Operation
+from stillflow.formats.writing.graphs import Writer, implied_attrs
+from stillflow.formats.writing.nodes import Scope, Sheet, Wire
+from stillflow.formats.writing.order import place
 
-_PRODUCER = 134
-"""The GraphDef version of TensorFlow 1.15."""
+_MAX_KEPT_BYTES = 1 << 26
+"""Constants beyond this are not worth holding twice."""
 
-_VALUE_FIELDS = {
-    dtypes.float32: "float_val",
-    dtypes.float64: "double_val",
-    dtypes.int32: "int_val",
-    dtypes.int64: "int64_val",
-}
+_kept: weakref.WeakKeyDictionary[Graph, tuple[Any, Any]] = weakref.WeakKeyDictionary()
 
 
-_STORABLE = (np.ndarray, np.integer, DType, int, float, str, tuple, list, type(None))
-"""Other attributes are objects of this process, such as functions and the blocks of a loop."""
+def graph_def(ops: Sequence[Operation], add_shapes: bool) -> Any:
+    """The nodes for the latest ops of a graph, or for all of them."""
+    if not ops:
+        return Sheet(()).message
+    graph, start = ops[0].graph, ops[0].index
+    ops = graph.get_operations()
+    state = start, [(op.device, len(op.control_inputs), op.block is None) for op in ops]
+    shapes = add_shapes and [tensor.spec.dims for op in ops for tensor in op.outputs]
+    known, message = _kept.get(graph, (None, None))
+    if known != (state, shapes):
+        message = _write(ops, start, add_shapes)
+        if sum(_stored_bytes(op.attrs["value"]) for op in ops if op.type == "Const") > _MAX_KEPT_BYTES:
+            return message
+        _kept[graph] = (state, shapes), message
+    copy = type(message)()
+    copy.CopyFrom(message)
+    return copy
 
 
-def graph_def(ops: Iterable[Operation], add_shapes: bool) -> Any:
-    message = graph_pb2.GraphDef(versions={"producer": _PRODUCER})
-    for op in ops:
-        inputs = [tensor.name if tensor.value_index else tensor.op.name for tensor in op.inputs]
-        inputs += [f"^{earlier.name}" for earlier in op.control_inputs]
-        node = message.node.add(name=op.name, op=op.type, input=inputs, device=op.device)
-        for name, value in op.all_attrs().items():
-            if isinstance(value, _STORABLE):
-                _set_attr(node.attr[name], name, value)
-        if add_shapes and op.outputs:
-            for tensor in op.outputs:
-                _set_shape(node.attr["_output_shapes"].list.shape.add(), tensor.spec.dims)
-    return message
+def _stored_bytes(array: Any) -> int:
+    return array.nbytes if any(array.strides) else 0
 
 
-def _set_attr(attr: Any, name: str, value: Any) -> None:
-    match value:
-        case _ if name == "shape":
-            _set_shape(attr.shape, value)
-        case np.ndarray():
-            _set_tensor(attr.tensor, value)
-        case DType():
-            attr.type = value.as_datatype_enum
-        case bool():
-            attr.b = value
-        case int() | np.integer():
-            attr.i = value
-        case float():
-            attr.f = value
-        case str():
-            attr.s = value.encode()
-        case None:
-            pass
-        case _ if any(isinstance(item, DType) for item in value):
-            attr.list.type.extend(item.as_datatype_enum for item in value)
-        case _ if not all(isinstance(item, int | np.integer) for item in value):
-            attr.list.s.extend(str(item).encode() for item in value)
-        case _:
-            attr.list.i.extend(value)
+def _write(ops: Sequence[Operation], start: int, add_shapes: bool) -> Any:
+    writer = Writer(ops, add_shapes)
+    for op in sorted(ops, key=place):
+        writer.write(op)
+        if op.index < start:
+            del writer.sheet.message.node[:]
+    return writer.sheet.message
 
 
-def _set_shape(shape: Any, dims: Dims) -> None:
-    shape.SetInParent()
-    shape.unknown_rank = dims is None
-    for size in dims or ():
-        shape.dim.add(size=-1 if size is None else size)
-
-
-def _set_tensor(tensor: Any, array: Array) -> None:
-    dtype = dtypes.of(array)
-    tensor.dtype = dtype.as_datatype_enum
-    _set_shape(tensor.tensor_shape, array.shape)
-    if dtype is dtypes.string:
-        tensor.string_val.extend(array.flat)
-    elif array.size and not any(array.strides) and dtype in _VALUE_FIELDS:
-        getattr(tensor, _VALUE_FIELDS[dtype]).append(array.item(0))  # One value stands for all.
-    else:
-        tensor.tensor_content = array.tobytes()
+def node_def(op: Operation) -> Any:
+    """One op as it stands in its graph, whether or not TensorFlow has it."""
+    scope = Scope(sheet := Sheet(()))
+    sheet.prefix, sheet.device = op.name, op.device
+    inputs = [Wire(x.op.name, x.value_index, int(x.dtype), scope) for x in op.inputs]
+    after = [Wire(control.name, 0, 0, scope) for control in op.control_inputs]
+    scope.nodes(op.type, inputs, {**implied_attrs(op), **op.attrs}, op.name, after, [int(x.dtype) for x in op.outputs])
+    node = sheet.message.node[-1]
+    node.input[: len(inputs)] = [wire.name for wire in inputs]
+    return node

@@ -1,0 +1,144 @@
+"""Ops that TensorFlow lacks, or has in another form, composed from those that it has.
+
+A rule gets an op's inputs and attributes. The last op that it makes takes the name and the outputs of the original.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stillflow.core import dtypes
+from stillflow.core.apply import apply, convert
+from stillflow.core.defaults import tapes_paused
+from stillflow.core.graph import Graph, get_default_graph
+from stillflow.core.registry import OpDef
+from stillflow.core.spec import Spec
+from stillflow.core.tensor import Operation, Tensor
+from stillflow.formats.writing import updates
+from stillflow.ops.common import cast, join, shape_of, total
+from stillflow.ops.printing import GAP
+from stillflow.ops.sparse import strides
+
+
+def expand(op: Operation) -> tuple[list[Operation], list[Tensor]] | None:
+    """The ops that stand for this one, in a graph of their own, and the tensors there that stand for its inputs."""
+    rule = _RULES.get(op.type) or updates.rule_for(op)
+    if rule is None:
+        return None
+    with Graph().as_default() as scratch, tapes_paused():
+        stand_ins = [apply("Placeholder", dtype=x.spec.dtype, shape=x.spec.dims) for x in op.inputs]
+        for twin, tensor in zip(stand_ins, op.inputs, strict=True):
+            twin._dtype = tensor.dtype
+        rule(*stand_ins, **op.attrs)
+    return scratch.get_operations()[len(stand_ins) :], stand_ins
+
+
+def _theirs(op_type: str, *inputs: Any, outputs: tuple[Spec, ...] = (), **attrs: Any) -> list[Tensor]:
+    """An op as TensorFlow defines it, which need not be one that we can run."""
+    graph = get_default_graph()
+    op = Operation(graph, _UNCHECKED, graph.unique_name(op_type), list(map(convert, inputs)), attrs, list(outputs))
+    op.type = op_type
+    graph.add(op)
+    return op.outputs
+
+
+_UNCHECKED = OpDef("_Theirs", "*input: any", list, None)
+
+
+def _everywhere(holds: Tensor) -> Any:
+    return apply("All", apply("Reshape", holds, [-1]), 0, keep_dims=False)
+
+
+def _checked(x: Tensor, holds: Tensor, *complaint: Any) -> None:
+    _theirs("Assert", _everywhere(holds), *complaint)
+    graph = get_default_graph()
+    with graph.control_dependencies(graph.get_operations()[-1:]):
+        apply("Identity", x)
+
+
+def _assert(condition: Tensor, *data: Tensor, template: str, summarize: int) -> None:
+    """TensorFlow puts brackets around each item."""
+    first, *pieces = (piece.strip().removeprefix("[").removesuffix("]") for piece in template.split(GAP))
+    items = [first, *(item for pair in zip(data, pieces, strict=True) for item in pair)]
+    _theirs("Assert", condition, *([x for x in items if isinstance(x, Tensor) or x] or [""]), summarize=summarize)
+
+
+def _print(*data: Tensor, template: str, verbatim: bool, summarize: int, **attrs: str) -> None:
+    if not verbatim:
+        text = (Spec(dtypes.string, ()),)
+        data = (*_theirs("StringFormat", *data, outputs=text, template=template, placeholder=GAP, summarize=summarize),)
+    _theirs("PrintV2", *data, outputs=(), **attrs)
+
+
+def _row_keys(rows: Tensor) -> Any:
+    """One number for each row, in the order of the rows."""
+    rows = cast(rows, dtypes.int64)
+    rows -= apply("Minimum", apply("Min", rows, 0, keep_dims=False), 0)
+    return total(rows * strides(apply("Maximum", apply("Max", rows, 0, keep_dims=False), 0) + 1), 1)
+
+
+def _order(keys: Tensor) -> Any:
+    return apply("TopKV2", -keys, apply("Size", keys, out_type=dtypes.int32), sorted=True)[1]
+
+
+def _row_ranks(rows: Tensor) -> None:
+    order = _order(keys := _row_keys(rows))
+    _, ranks = apply("Unique", apply("GatherV2", keys, order, 0), out_idx=dtypes.int64)
+    apply("GatherV2", ranks, apply("InvertPermutation", order), 0)
+
+
+def _checked_indices(indices: Tensor, shape: Tensor, *, ordered: bool) -> None:
+    holds = _everywhere((indices >= 0) & (indices < shape))
+    if ordered:
+        keys = _row_keys(indices)
+        holds &= _everywhere(keys[1:] > keys[:-1])
+    _checked(indices, holds, "the indices are out of bounds" + ", repeated or out of order" * ordered, indices)
+
+
+def _sparse_product(rows: Tensor, columns: Tensor, values: Tensor, height: Tensor, b: Tensor) -> None:
+    taken = apply("GatherV2", b, columns, 0)
+    factors = apply("Reshape", values, join([-1], apply("ZerosLike", shape_of(taken)[1:]) + 1))
+    apply("UnsortedSegmentSum", factors * taken, rows, height)
+
+
+def _add_patches(shape: Tensor, patches: Tensor, **attrs: Any) -> None:
+    """Patches of the cells' numbers say where each value goes. Padding gets -1, which is dropped."""
+    size = cast(apply("Prod", shape, 0, keep_dims=False), dtypes.int32)
+    numbers = apply("Reshape", apply("Range", 1, size + 1, 1, Tidx=dtypes.int32), shape)
+    places = apply("ExtractImagePatches", numbers, **attrs) - 1
+    apply("Reshape", apply("UnsortedSegmentSum", patches, places, size), shape)
+
+
+def _ndtri(p: Tensor) -> None:
+    """Newton's method on the logarithm of the nearer tail, from a start that lies beyond the root."""
+    tail = apply("Minimum", q := cast(p, dtypes.float64), 1 - q)
+    x = apply("Sqrt", -2 * (target := apply("Log", tail)))
+    for _ in range(6):
+        mass = apply("Erfc", x / math.sqrt(2)) / 2
+        x += (apply("Log", mass) - target) * mass * math.sqrt(2 * math.pi) * apply("Exp", x * x / 2)
+    x = apply("SelectV2", apply("Equal", tail, 0), np.float64(np.inf), x)
+    apply("Cast", x * apply("Sign", q - 0.5), DstT=p.spec.dtype)
+
+
+_RULES: dict[str, Callable[..., Any]] = {
+    "Assert": _assert,
+    "PrintV2": _print,
+    "Ndtri": _ndtri,
+    "_AddPatches": _add_patches,
+    "_CheckedIndices": _checked_indices,
+    "_CustomGradient": lambda *inputs, count, gradient: _theirs(
+        "IdentityN", *inputs[:count], outputs=tuple(x.spec for x in inputs[:count])
+    ),
+    "_IfTaken": lambda value, predicate, *, branch, source: _checked(
+        value, predicate if branch else ~predicate, f"{source} has no value: its branch was not taken"
+    ),
+    "_Require": lambda x, holds, first, second, *, complaint: _checked(x, holds, complaint, first, second),
+    "_RowOrder": lambda rows: cast(_order(_row_keys(rows)), dtypes.int64),
+    "_RowRanks": _row_ranks,
+    "_SortedIds": lambda ids: _checked(
+        ids, ids >= join(np.zeros(1, ids.spec.dtype.numpy), ids)[:-1], "segment ids must be sorted and not negative"
+    ),
+    "_SparseProduct": _sparse_product,
+}

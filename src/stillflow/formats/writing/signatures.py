@@ -1,0 +1,67 @@
+"""The inputs, outputs and attributes of TensorFlow 1.15's ops.
+
+A line of `signatures.txt` is `name | inputs | outputs | attributes`. An argument is a dtype's number or the attribute
+that holds it, after `&` if it is a variable and after `N*` if there are N of them; `*L` has the dtypes of the list L.
+"""
+
+import functools
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Argument(NamedTuple):
+    type: int | str
+    repeats: str | None
+    """The attribute that counts them, or "" if `type` names a list."""
+    is_ref: bool
+
+    @classmethod
+    def parse(cls, text: str) -> "Argument":
+        repeats, star, kind = text.lstrip("&").rpartition("*")
+        return cls(int(kind) if kind.isdigit() else kind, repeats if star else None, text.startswith("&"))
+
+    def count(self, attrs: dict[str, Any]) -> int | None:
+        """How many tensors it stands for, if the attributes say."""
+        if self.repeats is None:
+            return 1
+        given = attrs.get(self.repeats or str(self.type))
+        return given if given is None or self.repeats else len(given)
+
+
+class Signature(NamedTuple):
+    inputs: tuple[Argument, ...]
+    outputs: tuple[Argument, ...]
+    kinds: dict[str, str]
+    """The type of each attribute, such as "list(int)"."""
+    defaults: dict[str, Any]
+
+
+def counts(arguments: tuple[Argument, ...], total: int, attrs: dict[str, Any]) -> list[int]:
+    """How many of `total` tensors each argument takes. Those that the attributes leave open share the rest."""
+    known = [argument.count(attrs) for argument in arguments]
+    if None not in known:
+        return known  # type: ignore[return-value]
+    share = (total - sum(count or 0 for count in known)) // known.count(None)
+    return [share if count is None else count for count in known]
+
+
+@functools.cache
+def _lines() -> dict[str, str]:
+    lines = Path(__file__).with_suffix(".txt").read_text(encoding="ascii").splitlines()
+    return dict(line.split(" |", 1) for line in lines)
+
+
+@functools.cache
+def signature(op_type: str) -> Signature | None:
+    """None for an op that TensorFlow lacks."""
+    if op_type not in _lines():
+        return None
+    inputs, outputs, attributes = (part.split() for part in _lines()[op_type].split(" |"))
+    kinds, defaults = {}, {}
+    for text in attributes:
+        declaration, equals, default = text.partition("=")
+        name, kinds[name] = declaration.split(":")
+        if equals:
+            defaults[name] = json.loads(default)
+    return Signature(tuple(map(Argument.parse, inputs)), tuple(map(Argument.parse, outputs)), kinds, defaults)
