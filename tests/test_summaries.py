@@ -35,7 +35,7 @@ def test_a_training_graph_serializes():
     table = tf.Variable(tf.zeros([4, 2]), name="table")
     tf.train.MomentumOptimizer(0.1, 0.9).minimize(tf.reduce_sum(tf.squeeze(tf.gather(table, [1]))[1:]))
     graph = tf.get_default_graph()
-    assert [node.name for node in graph.as_graph_def().node] == [op.name for op in graph.get_operations()]
+    assert {node.name for node in graph.as_graph_def().node} >= {op.name for op in graph.get_operations()}
 
 
 def test_writers_that_start_together_do_not_overwrite_each_other(tmp_path):

@@ -1,13 +1,33 @@
 """The protocol buffer messages that programs make themselves."""
 
-from tensorboard.compat.proto import config_pb2, event_pb2, graph_pb2, node_def_pb2, summary_pb2
+import importlib
 
 from stillflow.api.namespace import publish
 
-for _name in ("ConfigProto", "GPUOptions", "GraphOptions", "OptimizerOptions", "RunOptions", "RunMetadata"):
-    publish(getattr(config_pb2, _name), _name)
-publish(graph_pb2.GraphDef, "GraphDef")
-publish(node_def_pb2.NodeDef, "NodeDef")
-publish(summary_pb2.Summary, "Summary", "summary.Summary")
-publish(summary_pb2.HistogramProto, "HistogramProto")
-publish(event_pb2.Event, "Event", "summary.Event")
+_AT_THE_TOP = {
+    "attr_value": "AttrValue NameAttrList",
+    "config": "ConfigProto GPUOptions GraphOptions OptimizerOptions RunOptions RunMetadata",
+    "event": "Event",
+    "graph": "GraphDef",
+    "meta_graph": "MetaGraphDef TensorInfo",
+    "node_def": "NodeDef",
+    "summary": "Summary HistogramProto",
+}
+_MODULES = {
+    "framework": "attr_value function graph node_def tensor tensor_shape types variable versions",
+    "protobuf": "config meta_graph rewriter_config saver",
+}
+
+
+def _contents(stem: str) -> dict[str, object]:
+    module = importlib.import_module(f"tensorboard.compat.proto.{stem}_pb2")
+    return {name: value for name, value in vars(module).items() if name[0].isupper()}
+
+
+for _stem, _names in _AT_THE_TOP.items():
+    for _name in _names.split():
+        publish(_contents(_stem)[_name], _name, *[f"summary.{_name}"] * (_name in ("Summary", "Event")))
+for _package, _stems in _MODULES.items():
+    for _stem in _stems.split():
+        for _name, _value in _contents(_stem).items():
+            publish(_value, f"core.{_package}.{_stem}_pb2.{_name}")

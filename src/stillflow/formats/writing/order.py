@@ -17,7 +17,7 @@ def place(op: Operation) -> list[tuple[int, int]]:
     return [*around[::-1], (op.index, 1)]
 
 
-def gates(ops: Sequence[Operation]) -> dict[Operation, list[Tensor]]:
+def gates(ops: Sequence[Operation]) -> dict[Operation, tuple[Tensor, ...]]:
     """For an optimizer's writes, all the gradients of its step.
 
     An ordinary variable changes in place, so none may change while the gradient of another still reads it.
@@ -31,7 +31,7 @@ def gates(ops: Sequence[Operation]) -> dict[Operation, list[Tensor]]:
         writes = [op for op in members if op.definition.refs and op.outputs]
         if len(writes) > 1 and any("Apply" in op.type or op.type.startswith("Scatter") for op in writes):
             earlier = (x for op in members for x in op.inputs if x.op.index < members[0].index)
-            found |= dict.fromkeys(writes, [x for x in dict.fromkeys(earlier) if x.op.inputs and not x.is_handle])
+            found |= dict.fromkeys(writes, tuple(x for x in dict.fromkeys(earlier) if x.op.inputs and not x.is_handle))
     return found
 
 
