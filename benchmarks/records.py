@@ -31,17 +31,17 @@ def write(path, options, samples, count):
             writer.write(samples[number % len(samples)])
 
 
-def read(path, options, total):
-    assert sum(map(len, tf.python_io.tf_record_iterator(path, options))) == total
+def read(path, options, count):
+    assert sum(1 for _ in tf.python_io.tf_record_iterator(path, options)) == count
 
 
 def time_file(count, size, compression):
     random = np.random.RandomState(0)
-    samples = [random.randint(16, size=size, dtype=np.uint8).tobytes() for _ in range(1000)]
+    samples = [random.randint(16, size=size + n % 41 - 20, dtype=np.uint8).tobytes() for n in range(410)]
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "records")
-        writing, reading = best(write, path, compression, samples, count), best(read, path, compression, count * size)
-    print(f"{count} records of {size} bytes {compression}: write {writing:.2f} s, read {reading:.2f} s")
+        writing, reading = best(write, path, compression, samples, count), best(read, path, compression, count)
+    print(f"{count} records of about {size} bytes {compression}: write {writing:.2f} s, read {reading:.2f} s")
 
 
 def time_parsing():

@@ -62,7 +62,7 @@ def test_records_come_back_wherever_the_reads_end(tmp_path_factory, written, kin
 def test_a_mutated_file_gives_all_its_records_or_an_error(tmp_path_factory, kind, data):
     path = tmp_path_factory.getbasetemp() / "records"
     path.write_bytes(mutated(PACKERS[kind](PLAIN), data.draw))
-    assert peak_memory(lambda: read(path, kind)) < 2e6
+    assert peak_memory(lambda: read(path, kind)) < 5e6
     found, error = read(path, kind)
     assert found == RECORDS[: len(found)]
     assert error.startswith(str(path)) if error else found == RECORDS
@@ -88,17 +88,17 @@ def test_an_error_names_the_file_and_the_offset_after_the_sound_records(tmp_path
 def test_a_claimed_length_allocates_nothing(tmp_path, kind, claim):
     length = struct.pack("<Q", claim)
     (path := tmp_path / "a").write_bytes(
-        PACKERS[kind](length + struct.pack("<I", masked_crc32c(length)) + bytes(10**7 // 2))
+        PACKERS[kind](length + struct.pack("<I", masked_crc32c(length)) + bytes(7 * 10**6))
     )
     assert f"claims {claim} bytes" in read(path, kind)[1]
-    assert peak_memory(lambda: read(path, kind)) < 2e6
+    assert peak_memory(lambda: read(path, kind)) < 5e6
 
 
 @pytest.mark.parametrize("kind", PACKERS)
 def test_a_long_file_streams(tmp_path, kind):
     (tmp_path / "a").write_bytes(PACKERS[kind](records.frame(bytes(10_000)) * 2000))
     sizes = []
-    assert peak_memory(lambda: sizes.extend(map(len, tf.io.tf_record_iterator(tmp_path / "a", kind)))) < 3e6
+    assert peak_memory(lambda: sizes.extend(map(len, tf.io.tf_record_iterator(tmp_path / "a", kind)))) < 8e6
     assert sizes == [10_000] * 2000
 
 

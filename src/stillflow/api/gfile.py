@@ -105,7 +105,7 @@ class GFile:
         return True
 
     def tell(self) -> int:
-        return (self._writer() if self._access in ("w", "a") else self._reader()).tell()
+        return self._writer().tell() if self._access in ("w", "a") else self._reader().tell()
 
     def size(self) -> int:
         return Stat(self._path).length

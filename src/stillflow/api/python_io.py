@@ -58,7 +58,7 @@ class TFRecordOptions:
         return records.Reading(bits and (self.window_bits or bits), *sizes)
 
     def _compressor(self) -> Any:
-        settings = {
+        settings: dict[str, Any] = {
             "wbits": self._reading().window_bits,
             "level": self.compression_level,
             "method": self.compression_method,

@@ -22,7 +22,7 @@ _MAX_REPEATED = 1 << 27
 def _raw_shape(strings: Spec, length: Spec | None = None, *, out_type: DType, **_: Any) -> Spec:
     if out_type not in dtypes.NUMBER | dtypes.BOOLEAN:
         raise TypeError(f"bytes cannot be read as {out_type.name}")
-    size = length and length.scalar("fixed_length")
+    size = None if length is None else length.scalar("fixed_length")
     if size is not None and (size <= 0 or size % out_type.size):
         raise ValueError(f"fixed_length must be a positive multiple of {out_type.size}, but is {size}")
     return Spec(out_type, None if strings.dims is None else (*strings.dims, size and size // out_type.size))

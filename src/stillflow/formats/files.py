@@ -11,7 +11,7 @@ from typing import Any
 from stillflow.core.errors import FailedPreconditionError, UnimplementedError
 from stillflow.formats.atomic import reporting
 
-CHUNK = 1 << 18
+CHUNK = 1 << 20
 """Bytes to read or write at once: few calls to the system, and still within a core's cache."""
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9.]+)://")

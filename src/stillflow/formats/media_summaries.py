@@ -12,7 +12,7 @@ from stillflow.core.registry import Guard, OpDef
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.formats import media
 
-_RED = np.uint8([255, 0, 0, 255])
+_RED = np.array([255, 0, 0, 255], np.uint8)
 _NEARLY_ZERO = 1e-6
 
 

@@ -100,7 +100,8 @@ def _split(data: bytes) -> tuple[list[bytes], int, bool]:
     starts = ends - lengths - _FRAMING
     word_at = np.ndarray(last + 1, "<u4", data, strides=(1,))
     sound = word_at[ends - _CHECKSUM.size] == _checksums(records)
-    sound &= word_at[starts + _LENGTH.size] == _checksums(lengths.view("V8").tolist())
+    distinct = np.unique(lengths)
+    sound &= word_at[starts + _LENGTH.size] == _checksums(distinct.view("V8").tolist())[distinct.searchsorted(lengths)]
     if sound.all():
         return records, start - _HEADER, False
     return records[: sound.argmin()], int(starts[sound.argmin()]), True
