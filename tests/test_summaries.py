@@ -1,6 +1,10 @@
 """TensorBoard's own reader must see what a program wrote."""
 
+import io
+
+import numpy as np
 import pytest
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import stillflow as tf
@@ -47,3 +51,42 @@ def test_writers_that_start_together_do_not_overwrite_each_other(tmp_path):
 def test_a_summary_must_be_run_before_it_is_added(tmp_path):
     with pytest.raises(TypeError, match=r"what session\.run gives"):
         tf.summary.FileWriter(tmp_path).add_summary(tf.summary.scalar("x", 1.0))
+
+
+def test_tensorboard_reads_images_sound_and_text(tmp_path):
+    tf.summary.image("i", tf.reshape([0.0, 1.0], [1, 1, 2, 1]))
+    tf.summary.audio("a", tf.zeros([1, 5]), 8000)
+    tf.summary.text("t", tf.constant("*so*"))
+    tf.summary.FileWriter(tmp_path).add_summary(tf.Session().run(tf.summary.merge_all()), 3)
+    events = EventAccumulator(str(tmp_path)).Reload()
+    assert np.array(Image.open(io.BytesIO(events.Images("i/image/0")[0].encoded_image_string))).tolist() == [[0, 255]]
+    assert (events.Audio("a/audio/0")[0].length_frames, events.Audio("a/audio/0")[0].step) == (5, 3)
+    assert events.Tensors("t")[0].tensor_proto.string_val == [b"*so*"]
+    assert list(events.PluginTagToContent("text")) == ["t"]
+
+
+def test_a_program_follows_its_own_2_0_summaries_with_tensorboards_reader(tmp_path):
+    program = """
+        import os, tensorflow as tf
+        from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+        tf.summary.create_file_writer("logs").set_as_default()
+        events = EventAccumulator("logs")
+        for step in range(3):
+            tf.function(lambda: tf.summary.scalar("loss", 1.0, step))()
+            with tf.summary.create_noop_writer().as_default():
+                tf.summary.scalar("loss", 2.0, step)
+            print([event.step for event in events.Reload().Tensors("loss")], *events.ActivePlugins())
+    """
+    assert run_program(tmp_path, program, "--tf", "2.0") == "[0] scalars\n[0, 1] scalars\n[0, 1, 2] scalars\n"
+
+
+def test_eager_summaries_are_not_kept(eager):
+    tf.summary.scalar("x", 1.0)
+    assert not tf.get_collection(tf.GraphKeys.SUMMARIES)
+
+
+def test_a_record_that_is_no_event_is_lost_data(tmp_path):
+    with tf.io.TFRecordWriter(tmp_path / "a") as writer:
+        writer.write(b"\xff")
+    with pytest.raises(tf.errors.DataLossError, match="a: record 0 is not an event"):
+        list(tf.train.summary_iterator(tmp_path / "a"))

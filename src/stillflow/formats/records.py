@@ -18,7 +18,7 @@ from stillflow.formats.atomic import reporting
 from stillflow.formats.files import CHUNK
 
 _LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
-_HEADER, _FRAMING = 12, 16
+_HEADER, FRAMING = 12, 16
 _MAX_INFLATION = 1032
 _FLUSH_MARK = b"\0\0\xff\xff"
 
@@ -58,13 +58,18 @@ class Reading(NamedTuple):
 _PLAIN = Reading()
 
 
-def batches(path: str, reading: Reading = _PLAIN) -> Iterator[list[bytes]]:
-    """A file's records, checked, as many at a time as one read holds. Those before a damaged one come first."""
+def batches(path: str, reading: Reading = _PLAIN, offset: int = 0) -> Iterator[list[bytes]]:
+    """A file's records, checked, as many at a time as one read holds. Those before a damaged one come first.
+
+    Only an uncompressed file can be read from an offset.
+    """
     with reporting(path), open(path, "rb", buffering=0) as file:
+        if offset:
+            file.seek(offset)
         chunks: Iterator[bytes] = iter(functools.partial(file.read, reading.read_size), b"")
         if reading.window_bits is not None:
             chunks = _inflated(chunks, reading.window_bits, reading.unpack_size)
-        offset, held, wanted, pieces = 0, 0, _HEADER, []
+        held, wanted, pieces = 0, _HEADER, []
         try:
             for chunk in chunks:
                 pieces.append(chunk)
@@ -79,7 +84,7 @@ def batches(path: str, reading: Reading = _PLAIN) -> Iterator[list[bytes]]:
                     (length,) = _LENGTH.unpack_from(data, used)
                     if is_damaged or not data.startswith(_header(length), used):
                         raise ValueError("corrupted record" + _hint(data if not offset else b"", reading))
-                    if offset + (wanted := length + _FRAMING) > _capacity(file, reading):
+                    if offset + (wanted := length + FRAMING) > _capacity(file, reading):
                         raise ValueError(f"truncated record, which claims {length} bytes,")
             if held:
                 raise ValueError("truncated record")
@@ -94,10 +99,10 @@ def _split(data: bytes) -> tuple[list[bytes], int, bool]:
     start, last, length_at, add = _HEADER, len(data) - _CHECKSUM.size, _LENGTH.unpack_from, records.append
     while start <= last and (end := start + length_at(data, start - _HEADER)[0]) <= last:
         add(data[start:end])
-        start = end + _FRAMING
+        start = end + FRAMING
     lengths = np.fromiter(map(len, records), "<i8", len(records))
-    ends = np.cumsum(lengths + _FRAMING)
-    starts = ends - lengths - _FRAMING
+    ends = np.cumsum(lengths + FRAMING)
+    starts = ends - lengths - FRAMING
     word_at = np.ndarray(last + 1, "<u4", data, strides=(1,))
     sound = word_at[ends - _CHECKSUM.size] == _checksums(records)
     distinct = np.unique(lengths)
