@@ -3,6 +3,7 @@
 `python -m tests.transcripts FILE [PATTERN]` writes them down for `files/export/replay.py`.
 """
 
+import copy
 import pickle
 import re
 import sys
@@ -29,7 +30,7 @@ def transcript(case, loose=False):
         results = run(session, fetches, feed_dict, **options)
         graphs.append(session)
         pairs = zip(framework.flatten(fetches), framework.flatten(results), strict=True)
-        wanted = {_name(fetch, session.graph): result for fetch, result in pairs}
+        wanted = {_name(fetch, session.graph): copy.deepcopy(result) for fetch, result in pairs}
         fed = {session.graph.as_graph_element(key): value for key, value in (feed_dict or {}).items()}
         runs.append(
             (wanted, {x.name: tf.make_ndarray(tf.make_tensor_proto(np.asarray(v), x.dtype)) for x, v in fed.items()})
@@ -37,7 +38,7 @@ def transcript(case, loose=False):
         return results
 
     with mock.patch.object(tf.Session, "run", spy):
-        failed = "error" in harness.observe(tf, case, loose)
+        failed = "error" in harness.observe(tf, "tf.get_default_graph().seed = 1\n" + case, loose)
     return None if failed or len(set(graphs)) != 1 else (graphs[0].graph, runs)
 
 

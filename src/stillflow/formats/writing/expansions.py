@@ -1,50 +1,43 @@
-"""Ops that TensorFlow lacks, or has in another form, composed from those that it has.
+"""Ops that TensorFlow lacks, or has in a narrower form, composed from those that it has."""
 
-A rule gets an op's inputs and attributes. The last op that it makes takes the name and the outputs of the original.
-"""
-
+import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from stillflow.core import dtypes
-from stillflow.core.apply import apply, convert
-from stillflow.core.defaults import tapes_paused
-from stillflow.core.graph import Graph, get_default_graph
-from stillflow.core.registry import OpDef
+from stillflow.core.apply import apply
+from stillflow.core.graph import get_default_graph
 from stillflow.core.spec import Spec
 from stillflow.core.tensor import Operation, Tensor
-from stillflow.formats.writing import updates
+from stillflow.formats.writing import dilations, updates
+from stillflow.formats.writing.scratch import Rule, theirs
 from stillflow.ops.common import cast, join, shape_of, total
 from stillflow.ops.printing import GAP
 from stillflow.ops.sparse import strides
 
 
-def expand(op: Operation) -> tuple[list[Operation], list[Tensor]] | None:
-    """The ops that stand for this one, in a graph of their own, and the tensors there that stand for its inputs."""
-    rule = _RULES.get(op.type) or updates.rule_for(op)
-    if rule is None:
-        return None
-    with Graph().as_default() as scratch, tapes_paused():
-        stand_ins = [apply("Placeholder", dtype=x.spec.dtype, shape=x.spec.dims) for x in op.inputs]
-        for twin, tensor in zip(stand_ins, op.inputs, strict=True):
-            twin._dtype = tensor.dtype
-        rule(*stand_ins, **op.attrs)
-    return scratch.get_operations()[len(stand_ins) :], stand_ins
+def rule_for(op: Operation) -> Rule | None:
+    """How to write the op, unless it can be written as it is."""
+    match op.type:
+        case "ConcatV2" if len(op.inputs) == 2:
+            return lambda x, axis: apply("Identity", x)
+        case "Fill" if op.inputs[0].spec.dims == ():
+            return lambda size, value: apply("Fill", size[None], value)
+        case kind if "ScatterNd" in kind and op.definition.refs and op.inputs[1].spec.rank == 1:
+            return functools.partial(_scatter_at_one_place, kind)
+    return _RULES.get(op.type) or updates.rule_for(op) or dilations.rule_for(op)
 
 
-def _theirs(op_type: str, *inputs: Any, outputs: tuple[Spec, ...] = (), **attrs: Any) -> list[Tensor]:
-    """An op as TensorFlow defines it, which need not be one that we can run."""
-    graph = get_default_graph()
-    op = Operation(graph, _UNCHECKED, graph.unique_name(op_type), list(map(convert, inputs)), attrs, list(outputs))
-    op.type = op_type
-    graph.add(op)
-    return op.outputs
+def _scatter_at_one_place(op_type: str, variable: Tensor, place: Tensor, value: Tensor) -> None:
+    apply(op_type, variable, place[None], value[None])
 
 
-_UNCHECKED = OpDef("_Theirs", "*input: any", list, None)
+def _band_part(x: Tensor, lower: Tensor, upper: Tensor) -> None:
+    sizes = shape_of(x, dtypes.int64)
+    bounds = (apply("Minimum", cast(bound, dtypes.int64), sizes[axis]) for bound, axis in ((lower, -2), (upper, -1)))
+    apply("MatrixBandPart", x, *bounds)
 
 
 def _everywhere(holds: Tensor) -> Any:
@@ -52,9 +45,7 @@ def _everywhere(holds: Tensor) -> Any:
 
 
 def _checked(x: Tensor, holds: Tensor, *complaint: Any) -> None:
-    _theirs("Assert", _everywhere(holds), *complaint)
-    graph = get_default_graph()
-    with graph.control_dependencies(graph.get_operations()[-1:]):
+    with get_default_graph().control_dependencies([theirs("Assert", _everywhere(holds), *complaint)]):
         apply("Identity", x)
 
 
@@ -62,14 +53,13 @@ def _assert(condition: Tensor, *data: Tensor, template: str, summarize: int) -> 
     """TensorFlow puts brackets around each item."""
     first, *pieces = (piece.strip().removeprefix("[").removesuffix("]") for piece in template.split(GAP))
     items = [first, *(item for pair in zip(data, pieces, strict=True) for item in pair)]
-    _theirs("Assert", condition, *([x for x in items if isinstance(x, Tensor) or x] or [""]), summarize=summarize)
+    theirs("Assert", condition, *([x for x in items if isinstance(x, Tensor) or x] or [""]), summarize=summarize)
 
 
-def _print(*data: Tensor, template: str, verbatim: bool, summarize: int, **attrs: str) -> None:
-    if not verbatim:
-        text = (Spec(dtypes.string, ()),)
-        data = (*_theirs("StringFormat", *data, outputs=text, template=template, placeholder=GAP, summarize=summarize),)
-    _theirs("PrintV2", *data, outputs=(), **attrs)
+def _print(*data: Tensor, template: str, verbatim: bool, summarize: int, output_stream: str, end: str) -> None:
+    form: dict[str, Any] = {"template": template, "placeholder": GAP, "summarize": summarize}
+    text = data[0] if verbatim else theirs("StringFormat", *data, outputs=[Spec(dtypes.string, ())], **form)
+    theirs("PrintV2", text, output_stream=output_stream, end=end)
 
 
 def _row_keys(rows: Tensor) -> Any:
@@ -122,13 +112,14 @@ def _ndtri(p: Tensor) -> None:
     apply("Cast", x * apply("Sign", q - 0.5), DstT=p.spec.dtype)
 
 
-_RULES: dict[str, Callable[..., Any]] = {
+_RULES: dict[str, Rule] = {
     "Assert": _assert,
     "PrintV2": _print,
+    "MatrixBandPart": _band_part,
     "Ndtri": _ndtri,
     "_AddPatches": _add_patches,
     "_CheckedIndices": _checked_indices,
-    "_CustomGradient": lambda *inputs, count, gradient: _theirs(
+    "_CustomGradient": lambda *inputs, count, gradient: theirs(
         "IdentityN", *inputs[:count], outputs=tuple(x.spec for x in inputs[:count])
     ),
     "_IfTaken": lambda value, predicate, *, branch, source: _checked(

@@ -7,7 +7,7 @@ from stillflow.core import dtypes
 from stillflow.core.block import Block, enclosing
 from stillflow.core.dims import Dims
 from stillflow.core.tensor import Operation, Tensor
-from stillflow.formats.writing import expansions, lists, order
+from stillflow.formats.writing import expansions, lists, order, scratch
 from stillflow.formats.writing.constructs import Cycle, Fork, initialized_value
 from stillflow.formats.writing.nodes import Scope, Sheet, Wire
 from stillflow.formats.writing.signatures import signature
@@ -96,8 +96,8 @@ class Writer:
             scope.node("NoOp", name=op.name, after=[self._done[op]])
 
     def _write(self, op: Operation, name: str, scope: Scope, after: list[Wire]) -> None:
-        if expanded := expansions.expand(op):
-            steps, stand_ins = expanded
+        if rule := expansions.rule_for(op):
+            steps, stand_ins = scratch.expand(op, rule)
             self.values.update((twin, self.values[x]) for twin, x in zip(stand_ins, op.inputs, strict=True))
             for step in steps:
                 own = name if step is steps[-1] else self.sheet.fresh(step.type)

@@ -1,7 +1,6 @@
 """The optimizers' updates that TensorFlow has no op for, spelled out by running our rules on tensors."""
 
 import functools
-from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,6 +10,7 @@ from stillflow.core import dtypes, registry
 from stillflow.core.apply import apply
 from stillflow.core.graph import get_default_graph
 from stillflow.core.tensor import Operation, Tensor
+from stillflow.formats.writing.scratch import Rule
 from stillflow.formats.writing.signatures import signature
 
 _TENSOR_MODULE = SimpleNamespace(
@@ -21,11 +21,12 @@ _OURS_ALONE = ("_by_new_mean", "_decayed")
 """Attributes that, when true, make an update differ from TensorFlow's op of that name."""
 
 
-def rule_for(op: Operation) -> Callable[..., None] | None:
+def rule_for(op: Operation) -> Rule | None:
     """How to write the op, if it is an update that cannot be written as it is."""
     if "Apply" not in op.type or not op.definition.refs:
         return None
-    theirs = signature(op.type) is not None and not any(map(op.attrs.get, _OURS_ALONE))
+    kinds = {variable.dtype is dtypes.resource for variable in op.inputs[: op.definition.refs]}
+    theirs = signature(op.type) is not None and len(kinds) == 1 and not any(map(op.attrs.get, _OURS_ALONE))
     return None if theirs and not op.attrs.get("_sum_repeats") else functools.partial(_update, op.definition, theirs)
 
 
