@@ -11,7 +11,7 @@ from stillflow.core.apply import apply
 from stillflow.core.graph import get_default_graph
 from stillflow.core.spec import Spec
 from stillflow.core.tensor import Operation, Tensor
-from stillflow.formats.writing import dilations, updates
+from stillflow.formats.writing import convolutions, updates
 from stillflow.formats.writing.scratch import Rule, theirs
 from stillflow.ops.common import cast, join, shape_of, total
 from stillflow.ops.printing import GAP
@@ -27,7 +27,7 @@ def rule_for(op: Operation) -> Rule | None:
             return lambda size, value: apply("Fill", size[None], value)
         case kind if "ScatterNd" in kind and op.definition.refs and op.inputs[1].spec.rank == 1:
             return functools.partial(_scatter_at_one_place, kind)
-    return _RULES.get(op.type) or updates.rule_for(op) or dilations.rule_for(op)
+    return _RULES.get(op.type) or updates.rule_for(op) or convolutions.rule_for(op)
 
 
 def _scatter_at_one_place(op_type: str, variable: Tensor, place: Tensor, value: Tensor) -> None:

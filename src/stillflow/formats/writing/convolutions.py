@@ -1,4 +1,4 @@
-"""Dilated convolutions as plain ones over interleaved cells. TensorFlow's CPU kernels refuse or ignore most rates."""
+"""The convolutions that TensorFlow's CPU kernels refuse or get wrong: most dilated ones, and some strided ones."""
 
 import functools
 import math
@@ -16,9 +16,22 @@ from stillflow.ops.common import cast, join, shape_of
 
 def rule_for(op: Operation) -> Rule | None:
     """How to write the op, if it is such a convolution."""
+    if op.type.startswith("Depthwise") and _is_one_row(op):
+        return functools.partial(_with_equal_strides, op.type)
     if "Conv" not in op.type or op.type == "Conv2D" or max(op.attrs.get("dilations", ()), default=1) == 1:
         return None
     return functools.partial(_interleaved, op.type) if max(op.attrs["strides"]) == 1 else None
+
+
+def _is_one_row(op: Operation) -> bool:
+    """Whether it strides along sequences, which TensorFlow does only with the same stride for their single row."""
+    image, axis = op.outputs[0] if "Input" in op.type else op.inputs[0], op.attrs["data_format"].index("H")
+    return bool(image.spec.dims and image.spec.dims[axis] == 1 and len(set(op.attrs["strides"][axis:][:2])) > 1)
+
+
+def _with_equal_strides(op_type: str, *given: Tensor, strides: tuple[int, ...], **attrs: Any) -> None:
+    axis = attrs["data_format"].index("H")
+    apply(op_type, *given, strides=(*strides[:axis], strides[axis + 1], *strides[axis + 1 :]), **attrs)
 
 
 def _interleaved(
@@ -30,6 +43,7 @@ def _interleaved(
     explicit_paddings: tuple[int, ...] = (),
     **attrs: Any,
 ) -> None:
+    """A dilated convolution is a plain one over each set of interleaved cells."""
     rank = len(data_format)
     order = [0, *range(2, rank), 1] if data_format[1] == "C" else list(range(rank))
     rates = [dilations[axis] for axis in order[1:-1]]
