@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-from stillflow.api.arguments import refuse
 from stillflow.api.namespace import export
 from stillflow.api.session import Session
 from stillflow.api.variables import global_variables_initializer, local_variables_initializer
@@ -11,17 +10,21 @@ from stillflow.api.variables import global_variables_initializer, local_variable
 
 @export("contrib.learn.run_feeds")
 def run_feeds(output_dict: Any, feed_dicts: Iterable[Any], restore_checkpoint_path: Any = None) -> list[Any]:
-    """The outputs for each of the feeds in turn, starting from newly initialized variables."""
-    refuse(restore_checkpoint_path=restore_checkpoint_path)
+    """The outputs for each of the feeds in turn, starting from a checkpoint or else from initial values."""
     if not output_dict or not feed_dicts:
         raise ValueError("there is nothing to run: give at least one output and one set of feeds")
     with Session() as session:
-        session.run(global_variables_initializer())
+        if restore_checkpoint_path:
+            from stillflow.api.train.saver import Saver
+
+            Saver().restore(session, restore_checkpoint_path)
+        else:
+            session.run(global_variables_initializer())
         session.run(local_variables_initializer())
         return [session.run(output_dict, feeds) for feeds in feed_dicts]
 
 
 @export("contrib.learn.run_n")
 def run_n(output_dict: Any, feed_dict: Any = None, restore_checkpoint_path: Any = None, n: int = 1) -> list[Any]:
-    """The outputs of `n` runs with the same feeds, starting from newly initialized variables."""
+    """The outputs of `n` runs with the same feeds, starting from a checkpoint or else from initial values."""
     return run_feeds(output_dict, (feed_dict for _ in range(n)), restore_checkpoint_path)

@@ -90,9 +90,13 @@ class Session:
         except MemoryError as error:
             raise ResourceExhaustedError(None, None, str(error)) from None
 
-    def _prepare(self, fetches: Any, feed_keys: list[Any]) -> Call:
+    def _open_engine(self) -> Engine:
         if (engine := self._engine) is None:
             raise RuntimeError("Attempted to use a closed Session.")
+        return engine
+
+    def _prepare(self, fetches: Any, feed_keys: list[Any]) -> Call:
+        engine = self._open_engine()
         key = *freeze(fetches), *feed_keys
         with engine.lock:
             if key not in self._calls:

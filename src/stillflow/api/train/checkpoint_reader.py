@@ -1,0 +1,183 @@
+"""Looking into checkpoints, and starting some of a model's variables from one."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tensorboard.compat.proto import types_pb2
+
+from stillflow.api.checkpoints import transfer
+from stillflow.api.framework import group, init_scope
+from stillflow.api.namespace import export
+from stillflow.api.train.saver import Saver, handles_by_name
+from stillflow.api.variable_scope import _directory
+from stillflow.api.variables import Variable, global_variables
+from stillflow.core import errors
+from stillflow.core.apply import apply
+from stillflow.core.dtypes import DType
+from stillflow.core.narrow import as_fetched
+from stillflow.formats.checkpoints import state
+from stillflow.formats.checkpoints.matching import keys_for, match
+from stillflow.formats.checkpoints.reader import Reader
+from stillflow.formats.checkpoints.reading import open_checkpoint
+from stillflow.formats.files import local
+
+_HOMES = "train", "pywrap_tensorflow", "python.pywrap_tensorflow", "python.training.training"
+
+
+def _paths(name: str) -> tuple[str, ...]:
+    return f"train.{name}", f"contrib.framework.{name}", f"python.training.checkpoint_utils.{name}"
+
+
+def _text(name: str | bytes) -> str:
+    return name.decode() if isinstance(name, bytes) else name
+
+
+@export(*(f"{home}.NewCheckpointReader" for home in _HOMES))
+class CheckpointReader:
+    """The tensors of a checkpoint, by their names."""
+
+    def __init__(self, filepattern: Any) -> None:
+        self._reader = open_checkpoint(local(filepattern))
+
+    def has_tensor(self, tensor_str: str | bytes) -> bool:
+        return _text(tensor_str) in self._reader.stored
+
+    def get_tensor(self, tensor_str: str | bytes) -> Any:
+        """A tensor's value."""
+        with self._reader as reader:
+            return as_fetched(reader.read(_text(tensor_str)))
+
+    def get_variable_to_shape_map(self) -> dict[str, list[int]]:
+        return {name: list(stored.shape) for name, stored in self._reader.stored.items()}
+
+    def get_variable_to_dtype_map(self) -> dict[str, DType]:
+        return {name: stored.dtype for name, stored in self._reader.stored.items()}
+
+    def debug_string(self) -> bytes:
+        """A line for each tensor, with its name, dtype and shape."""
+        return "".join(
+            f"{name} ({types_pb2.DataType.Name(stored.type_number)}) [{','.join(map(str, stored.shape))}]\n"
+            for name, stored in sorted(self._reader.stored.items())
+        ).encode()
+
+
+def _named_or_latest(ckpt_dir_or_file: Any) -> str:
+    if not os.path.isdir(path := local(ckpt_dir_or_file)):
+        return path
+    if (latest := state.latest(path)) is None:
+        raise ValueError(f"the folder {path} has no file named 'checkpoint' that lists a checkpoint which exists")
+    return latest
+
+
+@export(*_paths("load_checkpoint"))
+def load_checkpoint(ckpt_dir_or_file: Any) -> CheckpointReader:
+    """A reader for a checkpoint, or for the newest one in a folder."""
+    return CheckpointReader(_named_or_latest(ckpt_dir_or_file))
+
+
+@export(*_paths("load_variable"))
+def load_variable(ckpt_dir_or_file: Any, name: str) -> Any:
+    """The value of one variable in a checkpoint."""
+    return load_checkpoint(ckpt_dir_or_file).get_tensor(name.removesuffix(":0"))
+
+
+@export(*_paths("list_variables"))
+def list_variables(ckpt_dir_or_file: Any) -> list[tuple[str, list[int]]]:
+    """The name and shape of each tensor in a checkpoint."""
+    return sorted(load_checkpoint(ckpt_dir_or_file).get_variable_to_shape_map().items())
+
+
+def _assigned(assignment_map: Any) -> list[tuple[str, Variable]]:
+    """Each variable that the map covers, after its name in the checkpoint."""
+    known, pairs = _directory().variables, []
+    for stored, ours in sorted(dict(assignment_map).items()):
+        ours = ours[0] if isinstance(ours, list | tuple) and len(ours) == 1 else ours
+        if not isinstance(ours, Variable | str):
+            raise TypeError(f"{stored!r} must be mapped to a variable or a name, and not to {ours!r}")
+        if isinstance(ours, Variable) or ours in known:
+            pairs.append((stored, ours if isinstance(ours, Variable) else known[ours]))
+            continue
+        if not stored.endswith("/"):
+            raise ValueError(f"get_variable has made no {ours!r}; to map one scope to another, end both with a slash")
+        scope = ours[: ours.rfind("/") + 1].lstrip("/")
+        inside = (name for name in sorted(known) if name.startswith(scope))
+        pairs += [(stored.lstrip("/") + name.removeprefix(scope), known[name]) for name in inside]
+    return pairs
+
+
+def _keys(reader: Reader, targets: list[transfer.Target]) -> list[str]:
+    """While a graph is built, a mismatch is a ValueError."""
+    try:
+        return match(reader, [target.wanted for target in targets])
+    except (errors.NotFoundError, errors.InvalidArgumentError) as error:
+        raise ValueError(error.message) from None
+
+
+@export(*_paths("init_from_checkpoint"))
+def init_from_checkpoint(ckpt_dir_or_file: Any, assignment_map: Any) -> None:
+    """Has initializers read a checkpoint. The map leads from its names or scopes to variables, names or scopes."""
+    reader, pairs = open_checkpoint(_named_or_latest(ckpt_dir_or_file)), _assigned(assignment_map)
+    with reader:
+        keys = _keys(reader, [transfer.Target.of(name, variable.handle) for name, variable in pairs])
+    keyed = [(key, variable) for key, (_, variable) in zip(keys, pairs, strict=True)]
+    if eager := [transfer.Target.of(key, variable.handle) for key, variable in keyed if variable.holds_value]:
+        transfer.restore(reader, eager, None)
+    for key, variable in ((key, variable) for key, variable in keyed if not variable.holds_value):
+        with variable.graph.as_default(), init_scope():
+            inputs, dtype = (os.fsencode(reader.path), [key], [""]), variable.dtype.base_dtype
+            [value] = apply("RestoreV2", *inputs, dtypes=(dtype,), name="checkpoint_initializer")
+            value.set_shape(variable.shape)
+            variable.initial_value = value
+            variable.initializer = variable.assign(value, read_value=False)
+
+
+@export("contrib.framework.assign_from_checkpoint_fn", "contrib.slim.assign_from_checkpoint_fn")
+def assign_from_checkpoint_fn(
+    model_path: Any, var_list: Any, ignore_missing_vars: bool = False, reshape_variables: bool = False
+) -> Callable[[Any], None] | None:
+    """A function that restores these variables in a session. None if the checkpoint has none of them."""
+    if not var_list:
+        raise ValueError("there are no variables to restore")
+    handles = _present(model_path, var_list) if ignore_missing_vars else var_list
+    if not handles:
+        return None
+    saver = Saver(handles, reshape=reshape_variables)
+    return lambda session: saver.restore(session, model_path)
+
+
+def _present(path: Any, var_list: Any) -> Mapping[str, Any]:
+    """The variables that the checkpoint has, by their keys."""
+    handles = handles_by_name(var_list)
+    with open_checkpoint(local(path)) as reader:
+        pairs = zip(keys_for(reader, list(handles)), handles.values(), strict=True)
+    return {key: handle for key, handle in pairs if key in reader.stored}
+
+
+@export("contrib.framework.assign_from_checkpoint", "contrib.slim.assign_from_checkpoint")
+def assign_from_checkpoint(model_path: Any, var_list: Any, ignore_missing_vars: bool = False) -> tuple[Any, Any]:
+    """An op that assigns stored values to these variables, and the feeds that it needs."""
+    handles = _present(model_path, var_list) if ignore_missing_vars else handles_by_name(var_list)
+    assignments, feeds = [], {}
+    with open_checkpoint(local(model_path)) as reader:
+        keys = _keys(reader, [transfer.Target.of(*pair) for pair in handles.items()])
+        for key, handle in zip(keys, handles.values(), strict=True):
+            fed = apply(
+                "Placeholder", dtype=handle.spec.dtype, shape=handle.spec.dims, name=f"placeholder/{handle.op.name}"
+            )
+            feeds[fed] = reader.read(key)
+            assignments.append(handle.op.variable.assign(fed))
+    return group(*assignments), feeds
+
+
+@export("contrib.framework.get_variables_to_restore", "contrib.slim.get_variables_to_restore")
+def get_variables_to_restore(include: Any = None, exclude: Any = None) -> list[Variable]:
+    """The global variables, or those in the scopes of `include`, without those in the scopes of `exclude`."""
+
+    def within(scopes: Any) -> list[Variable]:
+        if not isinstance(scopes, list | tuple):
+            raise TypeError(f"scopes must be given in a list, and not as {scopes!r}")
+        return [variable for scope in scopes for variable in global_variables(getattr(scope, "name", scope))]
+
+    unwanted = set(map(id, within(exclude or [])))
+    return [v for v in (global_variables() if include is None else within(include)) if id(v) not in unwanted]
