@@ -7,6 +7,7 @@ from typing import Any
 
 from stillflow.api import nest
 from stillflow.api.namespace import export
+from stillflow.api.trackable import Trackable
 from stillflow.api.variables import Variable
 from stillflow.core.graph import get_default_graph
 
@@ -34,7 +35,7 @@ class _NameScope:
 
 
 @export("Module")
-class Module:
+class Module(Trackable):
     """A named holder of variables and of other modules, also within lists, tuples and dictionaries."""
 
     def __init__(self, name: str | None = None) -> None:

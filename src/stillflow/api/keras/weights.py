@@ -31,6 +31,9 @@ class _Call(threading.local):
 
 current = _Call()
 
+_LISTS = ["_trainable_weights", "_non_trainable_weights", "_losses", "_passing_losses", "_callable_losses", "_updates"]
+_NOT_CHECKPOINTED = {*_LISTS, "_holders", "_named_weights", "_states"}
+
 
 def _leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, list | tuple):
@@ -54,6 +57,8 @@ class Owner(Module):
     _trainable = True
     _holders: dict[str, Any]
     """The attributes that are layers, or containers that could come to hold some."""
+    _named_weights: dict[str, Variable]
+    """What `add_weight` has made, by the names that it was given."""
     _trainable_weights: list[Variable]
     _non_trainable_weights: list[Variable]
     _losses: list[Any]
@@ -67,8 +72,7 @@ class Owner(Module):
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         # Subclasses often set attributes before they call the constructor.
         self = super().__new__(cls)
-        lists = "_trainable_weights _non_trainable_weights _losses _passing_losses _callable_losses _updates"
-        vars(self).update({name: [] for name in lists.split()}, _holders={})
+        vars(self).update({name: [] for name in _LISTS}, _holders={}, _named_weights={})
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -76,7 +80,10 @@ class Owner(Module):
         super().__setattr__(name, value)
         if name in ("_trainable_weights", "_non_trainable_weights") or name not in vars(self):
             return
+        value = vars(self)[name]  # A restoration may have put a container of its own there.
         if isinstance(replaced, Variable) and not any(replaced is other for other in vars(self).values()):
+            if self._named_weights.get(name) is replaced:
+                del self._named_weights[name]
             for weights in self._trainable_weights, self._non_trainable_weights:
                 weights[:] = [weight for weight in weights if weight is not replaced]
         leaves = list(_leaves(value))
@@ -105,6 +112,11 @@ class Owner(Module):
 
     def _walked_attributes(self) -> dict[str, Any]:
         return vars(self) | {"_holders": self._tracked_layers}
+
+    def _checkpointed(self) -> dict[str, Any]:
+        """Whatever may belong in an object-based checkpoint. An attribute does not hide a weight of its name."""
+        attributes = {name: value for name, value in vars(self).items() if name not in _NOT_CHECKPOINTED}
+        return self._named_weights | attributes | self._named_weights
 
     @property
     def trainable(self) -> bool:
@@ -157,6 +169,7 @@ class Owner(Module):
         )
         if isinstance(variable, Variable):  # A scope's custom getter may give a tensor.
             self._adopt(variable, trainable)
+            self._named_weights[name or f"Variable_{len(self._named_weights)}"] = variable
         return variable
 
     def add_variable(self, *args: Any, **kwargs: Any) -> Any:
