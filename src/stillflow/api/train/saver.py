@@ -26,7 +26,7 @@ from stillflow.formats.files import local
 
 CHECKPOINTS_ARE_SINGLE_FILES = releases.Behaviour(last=(0, 11))
 
-publish(SaverDef, "train.SaverDef", "core.protobuf.saver_pb2.SaverDef")
+publish(SaverDef, "train.SaverDef")
 
 _NAMES = "filename_tensor_name", "save_tensor_name", "restore_op_name"
 
