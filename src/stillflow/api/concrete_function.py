@@ -30,7 +30,7 @@ def inline(function: Callable[[], Any], name: str) -> Any:
     """Builds a function's ops into the current graph, where they keep their order."""
     graph = get_default_graph()
     if graph.is_function or (graph.scopes.block and graph.scopes.block.in_order):
-        with graph.name_scope(name):
+        with graph.name_scope(name), graph.scopes.override(body=graph.scopes.name):
             return nest.map_structure(_as_output, function())
     with graph.name_scope(name):
         call = Conditional(convert(True), in_order=True)

@@ -31,9 +31,6 @@ _NOT_AT_THE_TOP = V2 + "enable_v2_behavior"
 _INTERNAL = ("core", "python")
 _VERSIONS = ("__version__", "VERSION", "version.VERSION")
 
-MISSING = object()
-"""Declared as a 2.0 form that stillflow lacks, this keeps the 1.x form from standing in for it."""
-
 _names: dict[str, Any] = {"version.VERSION": None, "VERSION": None}
 _packages = {"", "compat", "version"}
 _cached: list[tuple[dict[str, Any], str, Any]] = []
@@ -95,7 +92,7 @@ def _declare_v2() -> None:
 def all_names() -> dict[str, Any]:
     """Every declaration, by its path."""
     _declare_until()
-    return {path: value for path, value in _names.items() if value is not MISSING and path not in _VERSIONS}
+    return {path: value for path, value in _names.items() if path not in _VERSIONS}
 
 
 def split(path: str) -> tuple[str, str]:
@@ -116,7 +113,7 @@ def declared(path: str) -> str | None:
     if not history.has((2, 0), path) and tree + path != _NOT_AT_THE_TOP:
         return None
     _declare_v2()
-    if not _declare_until(path, V2 + path) or _names.get(V2 + path) is MISSING:
+    if not _declare_until(path, V2 + path):
         return None
     return V2 + path if V2 + path in _names or V2 + path in _packages else path
 

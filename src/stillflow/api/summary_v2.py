@@ -51,9 +51,10 @@ def get_step() -> Any:
 @export(_HERE + "experimental.summary_scope")
 @contextlib.contextmanager
 def summary_scope(name: str, default_name: str = "summary", values: Any = None) -> Iterator[tuple[str, str]]:
-    """Gives the tag for a name under the current scope, and a name scope for its ops."""
+    """Gives the tag for a name under the scopes of its own function, branch or loop, and a scope for its ops."""
     graph, name = get_default_graph(), name or default_name
-    tag = f"{outer}/{name}" if (outer := graph.get_name_scope()) else name
+    outer = graph.scopes.name.removeprefix(graph.scopes.body).lstrip("/")
+    tag = f"{outer}/{name}" if outer else name
     with graph.name_scope(re.sub(r"^[^A-Za-z0-9.]+|[^-/\w.]", "", name, flags=re.ASCII) or default_name) as scope:
         yield tag, scope
 

@@ -23,6 +23,8 @@ class Scopes(threading.local):
     """What one thread's new ops inherit."""
 
     name = ""
+    body = ""
+    """The name scope in which the innermost function, branch or loop body began."""
     control_inputs: tuple[Operation, ...] = ()
     devices: tuple[DeviceScope, ...] = ()
     origin: Origin | None = None

@@ -26,13 +26,14 @@ WINDOW_BITS = {"": None, "ZLIB": zlib.MAX_WBITS, "GZIP": zlib.MAX_WBITS + 16}
 """By the name of a compression: what tells zlib its format."""
 
 
-def _masked(crc: Any) -> Any:
+def masked(crc: Any) -> Any:
+    """A CRC-32C, rotated and offset so that data which holds checksums still checks well."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def masked_checksum(data: bytes) -> int:
-    """CRC-32C, rotated and offset so that data which holds checksums still checks well."""
-    checksum: int = _masked(google_crc32c.value(data))
+    """The checksum that is stored beside the data."""
+    checksum: int = masked(google_crc32c.value(data))
     return checksum
 
 
@@ -113,7 +114,7 @@ def _split(data: bytes) -> tuple[list[bytes], int, bool]:
 
 
 def _checksums(parts: list[bytes]) -> Array:
-    return _masked(np.fromiter(map(google_crc32c.value, parts), np.uint32, len(parts)))
+    return masked(np.fromiter(map(google_crc32c.value, parts), np.uint32, len(parts)))
 
 
 def _capacity(file: BinaryIO, reading: Reading) -> float:

@@ -35,7 +35,7 @@ class Construct:
 
     @contextlib.contextmanager
     def inside(self, block: Block | None) -> Iterator[None]:
-        with self.graph.as_default(), self.graph.scopes.override(block=block):
+        with self.graph.as_default(), self.graph.scopes.override(block=block, body=self.graph.scopes.name):
             yield
 
     def outside(self) -> contextlib.AbstractContextManager[None]:

@@ -20,7 +20,7 @@ from stillflow.formats import atomic, protos, tensors
 from stillflow.formats.checkpoints import files, table
 from stillflow.formats.checkpoints.reader import VERSION, Item, Piece, Reader, Stored, check_version, describe, parsing
 from stillflow.formats.checkpoints.slices import Slice
-from stillflow.formats.records import _masked
+from stillflow.formats.records import masked
 
 BundleHeaderProto = protos.message(
     "BundleHeaderProto", num_shards="1: int32", endianness="2: int32", version="3: VersionDef"
@@ -118,7 +118,7 @@ class BundleReader(Reader):
 def _read_and_check(file: Any, chunks: Any, checksum: int, name: str, piece: Piece) -> None:
     for chunk in chunks:
         checksum = google_crc32c.extend(checksum, chunk[: file.readinto(chunk)])
-    if _masked(checksum) != piece.entry.crc32c:
+    if masked(checksum) != piece.entry.crc32c:
         raise ValueError(f"the checksum of {name} is wrong")
 
 
@@ -140,13 +140,13 @@ def _write_array(file: BinaryIO, array: Array) -> int:
         lengths = list(map(len, array.flat))
         checksum = _checksum_of_lengths(lengths)
         file.write(b"".join(map(table.varint, lengths)))
-        chunks: Any = [struct.pack("<I", _masked(checksum)), *array.flat]
+        chunks: Any = [struct.pack("<I", masked(checksum)), *array.flat]
     else:
         chunks = _chunks(np.ascontiguousarray(array))
     for chunk in chunks:
         checksum = google_crc32c.extend(checksum, chunk)
         file.write(chunk)
-    return int(_masked(checksum))
+    return int(masked(checksum))
 
 
 def _add(entries: dict[bytes, Any], key: bytes, entry: Any) -> None:
