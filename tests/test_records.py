@@ -5,6 +5,7 @@ import os
 import struct
 import tracemalloc
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
 
 import stillflow as tf
 from stillflow.formats import records
-from tests.helpers import run_program
+from tests.helpers import run_program, stillflow
 
 SEEDED = settings(derandomize=True, max_examples=150, deadline=2000, database=None)
 RECORDS = [b"abc", b"", b"d" * 300, b"\0\xff"]
@@ -204,3 +205,9 @@ def test_a_serialized_tensor_cannot_claim_memory_that_it_does_not_hold(eager):
         tf.parse_tensor(claim.tensor.SerializeToString(), tf.float32)
     with pytest.raises(tf.errors.InvalidArgumentError, match="is float32, where out_type says int32"):
         tf.parse_tensor(tf.serialize_tensor(1.0), tf.int32)
+
+
+def test_files_that_tensorflow_wrote_are_parsed():
+    folder = Path(__file__).parent / "files" / "records"
+    done = stillflow("run", folder / "exchange.py", "check", folder)
+    assert done.stdout.count("is right") == 3, done.stderr

@@ -90,3 +90,24 @@ def test_a_record_that_is_no_event_is_lost_data(tmp_path):
         writer.write(b"\xff")
     with pytest.raises(tf.errors.DataLossError, match="a: record 0 is not an event"):
         list(tf.train.summary_iterator(tmp_path / "a"))
+
+
+def test_the_projector_serves_a_saved_embedding(tmp_path):
+    program = """
+        import numpy as np, tensorflow as tf
+        from tensorboard.plugins.base_plugin import TBContext
+        from tensorboard.plugins.projector.projector_plugin import ProjectorPlugin
+        from tensorflow.contrib.tensorboard.plugins import projector
+        from werkzeug.test import Client
+        table, session, config = tf.Variable([[1.0, 2.0]], name="table"), tf.Session(), projector.ProjectorConfig()
+        config.embeddings.add(tensor_name=table.name, metadata_path="words.tsv")
+        projector.visualize_embeddings(tf.summary.FileWriter("logs"), config)
+        session.run(table.initializer)
+        tf.train.Saver().save(session, "logs/model")
+        class NoRuns:
+            list_runs = staticmethod(lambda *_, **__: [])
+        routes = ProjectorPlugin(TBContext(logdir="logs", data_provider=NoRuns())).get_plugin_apps()
+        print(Client(routes["/info"]).get("/?run=.").json["embeddings"][0]["metadataPath"])
+        print(np.frombuffer(Client(routes["/tensor"]).get("/?run=.&name=table").data, np.float32))
+    """
+    assert run_program(tmp_path, program) == "words.tsv\n[1. 2.]\n"
