@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from google.protobuf import any_pb2, text_format
+from google.protobuf import any_pb2
 from google.protobuf.message import Message
 from tensorboard.compat.proto import graph_pb2, meta_graph_pb2, saver_pb2, variable_pb2
 
@@ -16,7 +16,8 @@ from stillflow.api.variables import Variable
 from stillflow.core import releases
 from stillflow.core.graph import Graph, get_default_graph
 from stillflow.core.tensor import Operation, Tensor
-from stillflow.formats import atomic, graph_edits
+from stillflow.formats import graph_edits
+from stillflow.formats.message_files import write_message
 
 _VARIABLE_KEYS = (
     GraphKeys.GLOBAL_VARIABLES,
@@ -36,14 +37,6 @@ _LISTS: dict[str, Any] = {
     "float_list": numbers.Real,
     "any_list": any_pb2.Any,
 }
-
-
-def write_message(message: Any, path: str, as_text: bool) -> None:
-    """Replaces a file by a message, and makes its folder if need be."""
-    with atomic.reporting(path):
-        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-    data = text_format.MessageToBytes(message) if as_text else message.SerializeToString(deterministic=True)
-    atomic.write(path, data)
 
 
 @export("train.write_graph", "io.write_graph", "python.framework.graph_io.write_graph")
@@ -148,5 +141,5 @@ def export_meta_graph(
     for key in collections if collection_list is None else collection_list:
         _add_collection(message, key, collections.get(key, []), export_scope)
     if filename:
-        write_message(message, os.fsdecode(filename), as_text)
+        write_message(message, filename, as_text)
     return message
