@@ -7,6 +7,7 @@ import copy
 import pickle
 import re
 import sys
+import textwrap
 from unittest import mock
 
 import numpy as np
@@ -16,6 +17,54 @@ from stillflow.api import framework
 from stillflow.core import releases
 from tests.oracle import harness
 from tests.test_oracle import recorded
+
+EXTRA = {
+    "training": """
+        x, lengths = tf.placeholder_with_default(f(3, 4, 2), [None, None, 2]), feed([4, 1, 3])
+        cell = tf.nn.rnn_cell.DropoutWrapper(tf.nn.rnn_cell.LSTMCell(3), output_keep_prob=0.8)
+        y = tf.nn.dynamic_rnn(cell, x, lengths, dtype=tf.float32)[0]
+        y = tf.layers.dense(tf.layers.batch_normalization(y, momentum=0.5, training=feed(True)), 2)
+        loss = tf.reduce_sum(tf.square(y - x))
+        with tf.control_dependencies(tf.get_collection("update_ops")):
+            step = tf.train.AdamOptimizer(0.05).minimize(loss)
+        [run([loss, step]) for _ in range(4)], run(tf.trainable_variables())
+    """,
+    "every gradient sees the weights from before the step": """
+        y = tf.ones([64, 64])
+        for _ in range(6):
+            y = tf.layers.dense(y, 64, tf.tanh)
+        step = tf.train.GradientDescentOptimizer(0.02).minimize(tf.reduce_sum(y[:2]))
+        [run(step) for _ in range(2)], run(tf.trainable_variables())
+    """,
+    "loops in a branch in a loop, over rows that grow": """
+        def inner(x):
+            return tf.while_loop(lambda y: tf.size(y) < 5, lambda y: tf.concat([tf.sin(y), x], 0), [x], [tf.TensorShape([None])])
+        tf.map_fn(lambda x: tf.cond(x[0] > 0, lambda: tf.reduce_sum(inner(x)), lambda: x[1] * x[0]), f(4, 2))
+    """,
+    "a function keeps its order": """
+        v = tf.Variable(1.0, use_resource=True)
+        def body(x):
+            before = v + x
+            v.assign(before * 2)
+            v.assign_add(1.0)
+            return before, v + 0
+        y = tf.function(body, autograph=False)(f())
+        run(y), run(y), run(v)
+    """,
+    "an empty tensor array": """
+        empty = tf.TensorArray(tf.float32, 0, dynamic_size=True)
+        run([empty.stack(), empty.write(0, f(2)).stack(), empty.size()])
+    """,
+    "quantiles": """
+        run(tf.distributions.Normal(0.0, 1.0).quantile(feed([0, 1e-30, 0.01, 0.4999, 0.5, 0.7, 0.999999, 1])))
+    """,
+    "rates and layouts": """
+        x, w = f(1, 2, 5, 4), f(2, 2, 2, 1)
+        y = tf.nn.depthwise_conv2d(x, w, [1, 1, 1, 1], "SAME", [2, 3], data_format="NCHW")
+        y, tf.nn.convolution(f(1, 3, 4, 3, 1), f(2, 2, 1, 1, 2), "SAME", dilation_rate=[2, 1, 2])
+    """,
+}
+"""What the oracle's table leaves out, but exporting could get wrong."""
 
 
 def _name(element, graph):
@@ -48,18 +97,22 @@ def _portable(arrays):
     }
 
 
+def cases():
+    """The name, release and text of each. Those that call Python cannot run anywhere else."""
+    listed = [(param.id, *param.values[:2]) for param in recorded()]
+    listed += [(f"export {name}", harness.DEFAULT_RELEASE, textwrap.dedent(case)) for name, case in EXTRA.items()]
+    return [entry for entry in listed if not re.search("py_func|numpy_function", entry[2])]
+
+
 def main(path, pattern=""):
     written = []
-    for param in recorded():
-        release, case, _ = param.values
+    for name, release, case in cases():
         releases.select(releases.parse(release))
-        for loose in (
-            (False, True) if re.search(pattern, param.id + case) and not re.search("py_func|numpy_f", case) else ()
-        ):
+        for loose in (False, True) if re.search(pattern, name + case) else ():
             if found := transcript(case, loose):
                 graph, runs = found
                 message = graph.as_graph_def(add_shapes=loose).SerializeToString()
-                written.append((param.id, loose, message, [tuple(map(_portable, run)) for run in runs]))
+                written.append((name, loose, message, [tuple(map(_portable, run)) for run in runs]))
     with open(path, "wb") as file:
         pickle.dump(written, file, protocol=3)
 

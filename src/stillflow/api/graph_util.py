@@ -1,5 +1,6 @@
 """Cutting a `GraphDef` down to what inference needs."""
 
+import functools
 from collections.abc import Callable, Container, Iterable
 from typing import Any, TypeVar
 
@@ -45,12 +46,14 @@ def convert_variables_to_constants(
     variable_names_blacklist: Container[str] | None = None,
 ) -> Any:
     """The nodes that the outputs need, with the values that the variables have in the session as constants."""
-
-    def values(names: list[str]) -> Any:
-        ops = map(sess.graph.get_operation_by_name, names)
-        return sess.run([op.outputs[0] if op.variable is None else op.variable for op in ops])
-
+    values = functools.partial(values_in, sess)
     return frozen(input_graph_def, output_node_names, values, variable_names_whitelist, variable_names_blacklist)
+
+
+def values_in(session: Any, names: list[str]) -> Any:
+    """The values of the variables that these nodes make."""
+    ops = map(session.graph.get_operation_by_name, names)
+    return session.run([op.outputs[0] if op.variable is None else op.variable for op in ops])
 
 
 def frozen(

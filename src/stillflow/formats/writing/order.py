@@ -26,7 +26,7 @@ def gates(ops: Sequence[Operation]) -> dict[Operation, tuple[Tensor, ...]]:
     for op in ops:
         if "/update_" in op.name and (match := _UPDATE.match(op.name)):
             steps[op.block, match[1]].append(op)
-    found = {}
+    found: dict[Operation, tuple[Tensor, ...]] = {}
     for members in steps.values():
         writes = [op for op in members if op.definition.refs and op.outputs]
         if len(writes) > 1 and any("Apply" in op.type or op.type.startswith("Scatter") for op in writes):

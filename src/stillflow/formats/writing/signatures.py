@@ -21,7 +21,7 @@ class Argument(NamedTuple):
         repeats, star, kind = text.lstrip("&").rpartition("*")
         return cls(int(kind) if kind.isdigit() else kind, repeats if star else None, text.startswith("&"))
 
-    def count(self, attrs: dict[str, Any]) -> int | None:
+    def length(self, attrs: dict[str, Any]) -> int | None:
         """How many tensors it stands for, if the attributes say."""
         if self.repeats is None:
             return 1
@@ -39,7 +39,7 @@ class Signature(NamedTuple):
 
 def counts(arguments: tuple[Argument, ...], total: int, attrs: dict[str, Any]) -> list[int]:
     """How many of `total` tensors each argument takes. Those that the attributes leave open share the rest."""
-    known = [argument.count(attrs) for argument in arguments]
+    known = [argument.length(attrs) for argument in arguments]
     if None not in known:
         return known  # type: ignore[return-value]
     share = (total - sum(count or 0 for count in known)) // known.count(None)
