@@ -38,8 +38,11 @@ EXTRA = {
     """,
     "loops in a branch in a loop, over rows that grow": """
         def inner(x):
-            return tf.while_loop(lambda y: tf.size(y) < 5, lambda y: tf.concat([tf.sin(y), x], 0), [x], [tf.TensorShape([None])])
-        tf.map_fn(lambda x: tf.cond(x[0] > 0, lambda: tf.reduce_sum(inner(x)), lambda: x[1] * x[0]), f(4, 2))
+            grow = lambda y: tf.concat([tf.sin(y), x], 0)
+            return tf.reduce_sum(tf.while_loop(lambda y: tf.size(y) < 5, grow, [x], [tf.TensorShape([None])]))
+        xs = f(4, 2)
+        ys = tf.map_fn(lambda x: tf.cond(x[0] > 0, lambda: inner(x), lambda: x[1] * x[0]), xs)
+        run([ys, tf.gradients(ys, xs)])
     """,
     "a function keeps its order": """
         v = tf.Variable(1.0, use_resource=True)

@@ -128,8 +128,11 @@ class Writer:
         for position, parameter in enumerate(op.definition.parameters_for(len(inputs))):
             if parameter.kind in ("index", "scalar") and op.inputs[position].spec.dtype not in dtypes.INDEX:
                 inputs[position] = scope.node("Cast", inputs[position], DstT=dtypes.int64)
-        op_type = "Placeholder" if op.type == "_Parameter" else op.type
-        attrs = {**implied_attrs(op), **op.attrs, **self.shapes(op.outputs)}
+        op_type, attrs = op.type, {**implied_attrs(op), **op.attrs, **self.shapes(op.outputs)}
+        if op_type == "_Parameter":
+            op_type = "Placeholder"
+        elif op_type.startswith("_"):  # It cannot run elsewhere, but this way the rest of the graph can.
+            op_type, attrs["token"] = "PyFunc", f"pyfunc{op.type}"
         self._keep(
             op, name, scope, scope.nodes(op_type, inputs, attrs, name, after, [int(x.dtype) for x in op.outputs])
         )
