@@ -4,15 +4,15 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from stillflow.api.namespace import MISSING, export, publish
+from stillflow.api.namespace import export, publish
 from stillflow.api.saved_model import constants
 from stillflow.api.saved_model.constants import paths
 from stillflow.api.saved_model.signature_def_utils import scoped
+from stillflow.core.errors import UnsupportedError
 from stillflow.formats import files, saved_models
 
 _INIT_SIGNATURE = "__saved_model_init_op"
 
-publish(MISSING, "compat.v2.saved_model.load")
 publish(saved_models.SavedModel, "core.protobuf.saved_model_pb2.SavedModel")
 
 
@@ -61,3 +61,9 @@ def load(sess: Any, tags: Iterable[str], export_dir: Any, import_scope: str | No
         if name := _init_op_name(meta_graph):
             sess.run(scoped(name, import_scope), assets)
     return meta_graph
+
+
+@export("compat.v2.saved_model.load")
+def load_v2(export_dir: Any, tags: Any = None) -> Any:
+    """Refuses: stillflow cannot load a SavedModel as an object."""
+    raise UnsupportedError("stillflow loads a SavedModel only into a session: use tf.compat.v1.saved_model.load")
