@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from stillflow.api import arrays, constants, indexing
-from stillflow.api.arguments import TensorLike, counting, refuse
+from stillflow.api.arguments import TensorLike, counting
 from stillflow.api.framework import GraphKeys, get_collection, group, init_scope
 from stillflow.api.namespace import export, named
 from stillflow.core import dims as dims_
@@ -46,6 +46,10 @@ def is_trainable(trainable: bool | None, synchronization: Any) -> bool:
     return synchronization is not VariableSynchronization.ON_READ if trainable is None else bool(trainable)
 
 
+def scoped(name: str, scope: str | None) -> str:
+    return f"{scope}/{name}" if scope else name
+
+
 @export("Variable", "contrib.eager.Variable")
 class Variable(Operand):
     """State that lasts from one run to the next.
@@ -71,7 +75,11 @@ class Variable(Operand):
         aggregation: Any = VariableAggregation.NONE,
         shape: Any = None,
     ) -> None:
-        refuse(variable_def=variable_def, import_scope=import_scope)
+        if variable_def is not None:
+            if initial_value is not None:
+                raise ValueError("give initial_value or variable_def, not both")
+            self._adopt(variable_def, import_scope)
+            return
         if initial_value is None:
             raise ValueError("a variable needs an initial value")
         if not isinstance(collections, list | tuple | set | None):
@@ -114,6 +122,35 @@ class Variable(Operand):
         names = [GraphKeys.GLOBAL_VARIABLES] if collections is None else collections
         graph.add_to_collections([*names, *[GraphKeys.TRAINABLE_VARIABLES] * self.trainable], self)
 
+    def _adopt(self, message: Any, scope: str | None) -> None:
+        """Becomes the variable whose ops a `VariableDef` names."""
+        graph = get_default_graph()
+        self.handle: Tensor = graph.get_tensor_by_name(scoped(message.variable_name, scope))
+        self._snapshot: Tensor = graph.get_tensor_by_name(scoped(message.snapshot_name, scope))
+        self.initializer: Any = graph.get_operation_by_name(scoped(message.initializer_name, scope))
+        if not self.handle.is_handle:
+            raise ValueError(f"{self.handle.name!r} is said to be a variable, but is a {self.op.type} op")
+        name = message.initial_value_name
+        self.initial_value: Any = graph.get_tensor_by_name(scoped(name, scope)) if name else None
+        self.serial, self.trainable, self.constraint = next(_serials), message.trainable, None
+        self.synchronization = VariableSynchronization(message.synchronization)
+        self.aggregation = VariableAggregation(message.aggregation)
+        self.holds_value, self.is_resource = False, self.handle.dtype is dtypes.resource
+        self.op.variable = self.op.variable or self
+
+    @staticmethod
+    def from_proto(variable_def: Any, import_scope: str | None = None) -> "Variable":
+        """The variable of the default graph whose ops the message names."""
+        return Variable(variable_def=variable_def, import_scope=import_scope)
+
+    def to_proto(self, export_scope: str | None = None) -> Any:
+        """The names of its ops, as a `VariableDef` message. None if it lies outside the scope."""
+        from stillflow.api.meta_graph_export import variable_def
+
+        if self.holds_value:
+            raise RuntimeError(f"the variable {self.name!r} belongs to eager mode, and has no ops to name")
+        return variable_def(self, export_scope) if self.name.startswith(export_scope or "") else None
+
     def _start(self, graph: Any, initial_value: Any, name: str | None, dtype: Any, shape: Any) -> None:
         from stillflow.runtime.eager import EagerHandle
 
@@ -127,9 +164,9 @@ class Variable(Operand):
             eager: Any = get_default_graph()
             value = convert(value, dtype)
             dims = value.spec.dims if shape is None else as_dims(shape)
-            self.handle: Tensor = EagerHandle(eager, eager.claim_name(name or "Variable"), value.spec.dtype, dims, self)
+            self.handle = EagerHandle(eager, eager.claim_name(name or "Variable"), value.spec.dtype, dims, self)
             self.assign(value)
-        self.initializer: Any = None
+        self.initializer = None
 
     def _build(self, scope: str, dims: dims_.Dims, validate_shape: bool, caching_device: Any) -> None:
         dtype = self.initial_value.spec.dtype

@@ -1,6 +1,7 @@
 """The graph: its operations, their names, its collections, and the scopes that new ops fall under."""
 
 import contextlib
+import itertools
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,7 +9,7 @@ from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 from stillflow.core import devices, releases
-from stillflow.core.block import Block, reach
+from stillflow.core.block import Block, enclosing, reach
 from stillflow.core.defaults import pushed, stacks
 from stillflow.core.devices import DeviceScope
 from stillflow.core.operand import Symbolic
@@ -87,6 +88,27 @@ class Graph:
             self.version += 1
         if op.block is not None:
             op.block.ops.append(op)
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """If the block raises, its ops, names and additions to collections are taken back."""
+        self._check_open()
+        count, version, names = len(self._operations), self.version, dict(self._name_counts)
+        lengths = {key: len(items) for key, items in self._collections.items()}
+        try:
+            yield
+        except BaseException:
+            while len(self._operations) > count:
+                _, op = self._operations.popitem()
+                for tensor in op.inputs:
+                    tensor._consumers.pop()
+            for block in enclosing(self.scopes.block):
+                block.ops = [op for op in block.ops if op.index < count]
+            self.version, self._name_counts = version, names
+            self._collections = {key: self._collections[key] for key in lengths}
+            for key, length in lengths.items():
+                del self._collections[key][length:]
+            raise
 
     def set_seed(self, seed: int | None) -> None:
         self.seed = seed
@@ -168,6 +190,19 @@ class Graph:
                 if number:
                     counts[f"{key}_{number}"] = 1
         return f"{name}_{number}" if number else name
+
+    def reserve_names(self, names: list[str]) -> list[str]:
+        """Sets whole names aside for later ops. One that an op or its scope has already is numbered."""
+        taken = {name[: cut.start()] for name in self._operations for cut in re.finditer("/|$", name)}
+        avoided = taken.union(names)
+        reserved = []
+        for name in names:
+            if name in taken:
+                name = next(new for number in itertools.count(1) if (new := f"{name}_{number}") not in avoided)
+                avoided.add(name)
+            self._name_counts.setdefault(name.lower() if releases.NAMES_IGNORE_CASE else name, 1)
+            reserved.append(name)
+        return reserved
 
     def claim_name(self, name: str) -> str:
         """`unique_name`, except that a name ending in a slash is a scope's, and is taken as it stands."""

@@ -12,6 +12,7 @@ from stillflow.core.apply import apply, convert, localize
 from stillflow.core.block import Block
 from stillflow.core.defaults import stacks
 from stillflow.core.dims import Dims, join
+from stillflow.core.evaluate import SMALL
 from stillflow.core.graph import get_default_graph
 from stillflow.core.registry import Guard, OpDef
 from stillflow.core.spec import Spec
@@ -287,3 +288,16 @@ OpDef(
         lambda value, predicate, *, branch, source: f"{source!r} has no value: its branch of tf.cond was not taken",
     ),
 )
+
+
+def _holds_sizes(x: Spec) -> bool:
+    return x.value is not None and x.dtype in dtypes.INDEX and x.value.size <= SMALL
+
+
+def _same_values(*specs: Spec) -> list[Spec]:
+    """Known sizes stay known. The outputs of one op are constants only all together."""
+    partials = [x.value.astype(object) if _holds_sizes(x) else x.partial for x in specs]
+    return [Spec(x.dtype, x.dims, partial=sizes) for x, sizes in zip(specs, partials, strict=True)]
+
+
+OpDef("IdentityN", "*input: any", _same_values, lambda xp, *xs: xs, lambda op, *grads: list(grads), keeps_sparse=True)

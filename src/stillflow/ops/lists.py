@@ -54,7 +54,7 @@ _INSIDE = Guard(
 )
 
 
-def _empty(dtype: DType) -> Any:
+def empty(dtype: DType) -> Any:
     return apply("_NewList", 0, dtype=dtype, loose=True)
 
 
@@ -74,7 +74,7 @@ def _item(xp: ArrayModule, items: Any, index: Array, *, loose: bool) -> Array:
 def _item_gradient(op: Operation, grad: Tensor) -> Any:
     items, index = op.inputs
     if op.attrs["loose"]:
-        return apply("_SetItem", _empty(grad.spec.dtype), index, grad, loose=True, grows=True)
+        return apply("_SetItem", empty(grad.spec.dtype), index, grad, loose=True, grows=True)
     return IndexedSlices(apply("ExpandDims", grad, 0), apply("ExpandDims", index, 0), shape_of(items))
 
 
@@ -130,7 +130,7 @@ _define(
     f"{_AT}, model: T",
     lambda items, index, model: like_first(model),
     _item_like,
-    (lambda op, g: apply("_SetItem", _empty(g.spec.dtype), op.inputs[1], g, loose=True, grows=True), None, None),
+    (lambda op, g: apply("_SetItem", empty(g.spec.dtype), op.inputs[1], g, loose=True, grows=True), None, None),
     compiles=False,
 )
 

@@ -1,0 +1,1 @@
+"""Reading a `GraphDef` into a graph."""

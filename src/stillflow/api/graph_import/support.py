@@ -1,0 +1,37 @@
+"""Which ops of a `GraphDef` cannot be imported. Finding out builds nothing and runs nothing."""
+
+from collections import defaultdict
+from typing import Any
+
+from stillflow.api.graph_import import composites, file_ops, fused_gradients, primitives  # noqa: F401
+from stillflow.api.graph_import.converters import CONVERTERS
+from stillflow.api.graph_import.flows import ARRAY_OPS, STACK_OPS
+from stillflow.api.graph_import.nodes import plain_type
+from stillflow.core.errors import UnsupportedError
+from stillflow.formats.tensors import read_dtype
+
+_STRUCTURE = {"Identity", "Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCond", "ControlTrigger"}
+_STRUCTURE |= ARRAY_OPS | STACK_OPS
+
+
+def unsupported_ops(graph_def: Any) -> dict[str, list[str]]:
+    """For each op type that stillflow lacks, or lacks "with" some attribute or dtype, the names of its nodes."""
+    found = defaultdict(list)
+    for message in graph_def.node:
+        if plain_type(message.op) in _STRUCTURE:
+            continue
+        if message.op not in CONVERTERS:
+            found[message.op].append(message.name)
+        elif objections := _objections(message):
+            found[f"{message.op} with {', '.join(objections)}"].append(message.name)
+    return dict(sorted(found.items()))
+
+
+def _objections(message: Any) -> list[str]:
+    try:
+        for attr in message.attr.values():
+            if attr.type:
+                read_dtype(attr.type)
+        return list(CONVERTERS[message.op].objections(message))
+    except UnsupportedError as error:
+        return [str(error).rpartition(" ")[2]]
