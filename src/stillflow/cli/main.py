@@ -40,6 +40,24 @@ def _choose(target: str, as_module: bool) -> str | None:
     return release
 
 
+def _inspect(path: str, as_json: bool) -> None:
+    import json
+
+    from stillflow.cli import inspection, tables
+    from stillflow.core.errors import OpError
+
+    try:
+        description = inspection.describe(path)
+    except OpError as error:
+        sys.exit(f"stillflow: {tables.inert(' '.join(error.message.split()))}")
+    text = json.dumps(description, indent=2) if as_json else "\n".join(tables.lines(description))
+    try:
+        sys.stdout.buffer.write(f"{text}\n".encode(sys.stdout.encoding, "backslashreplace"))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os._exit(1)  # The reader, such as `head`, has seen enough, and an orderly exit would flush again.
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="stillflow", description="Runs old TensorFlow programs without TensorFlow.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show stillflow's version and exit")
@@ -56,11 +74,22 @@ def main() -> None:
     )
     run.add_argument("-m", dest="as_module", action="store_true", help="run a module in place of a script")
     run.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT ...", help="the program and its arguments")
+    inspect = commands.add_parser(
+        "inspect",
+        help="describe a checkpoint, graph or SavedModel",
+        description="Lists the variables, inputs, outputs and unsupported ops of a saved model, and runs none of it.",
+    )
+    inspect.add_argument("path", metavar="PATH", help="a file, a folder, or a checkpoint's prefix")
+    inspect.add_argument("--json", action="store_true", help="print JSON in place of tables")
     options = parser.parse_args()
+    if options.command == "inspect":
+        return _inspect(options.path, options.json)
     program = options.program[options.program[:1] == ["--"] :]
     if not program:
         run.error("name a script, or a module with -m")
     target, *arguments = sys.argv[-len(program) :]
     if not options.as_module and not os.path.exists(target):
         run.exit(2, f"stillflow: can't open file {os.path.abspath(target)!r}: no such file\n")
-    script.run(target, arguments, as_module=options.as_module, release=options.tf or _choose(target, options.as_module))
+    return script.run(
+        target, arguments, as_module=options.as_module, release=options.tf or _choose(target, options.as_module)
+    )

@@ -1,0 +1,63 @@
+"""What someone who wants to run a stored graph needs to know of it."""
+
+import re
+from typing import Any
+
+from stillflow.api.graph_import.support import unsupported_ops
+from stillflow.core.dims import Dims
+from stillflow.formats.checkpoints.reading import type_name
+from stillflow.formats.tensors import read_shape
+
+_INPUTS = "Placeholder", "PlaceholderV2", "PlaceholderWithDefault"
+_PLUMBING_OPS = re.compile(
+    r"Const|NoOp|Placeholder.*|Variable(V2)?|Var(Handle|IsInitialized)Op|IsVariableInitialized|ReadVariableOp|Assert"
+    r"|Assign(VariableOp)?|(Resource)?(Sparse)?Apply.*|(Ref)?(Switch|Enter|Exit)|ControlTrigger"
+)
+_PLUMBING_NAMES = re.compile(r"(^|/)(gradients|save|Initializer)(_\d+)?/|/(read|switch_[tf]|pred_id)$")
+_SCALARS_HAVE_A_SHAPE = 22
+"""Before this version of GraphDef, a placeholder's empty shape meant any shape."""
+
+
+def _tensor(name: str, dtype: int, shape: Dims) -> dict[str, Any]:
+    return {"name": name, "dtype": type_name(dtype) if dtype else None, "shape": shape}
+
+
+def _noted_shape(node: Any) -> Dims:
+    shapes = node.attr["_output_shapes"].list.shape if "_output_shapes" in node.attr else ()
+    return read_shape(shapes[0]) if shapes else None
+
+
+def _input(node: Any, producer: int) -> dict[str, Any]:
+    shape = read_shape(node.attr["shape"].shape) if "shape" in node.attr else None
+    if shape is None or (shape == () and node.op == "Placeholder" and producer < _SCALARS_HAVE_A_SHAPE):
+        shape = _noted_shape(node)
+    return _tensor(f"{node.name}:0", node.attr["dtype"].type, shape) | {"optional": node.op == "PlaceholderWithDefault"}
+
+
+def _signature(signature: Any) -> dict[str, Any]:
+    def side(tensors: Any) -> dict[str, Any]:
+        return {
+            key: _tensor(info.name or info.coo_sparse.values_tensor_name, info.dtype, read_shape(info.tensor_shape))
+            for key, info in sorted(tensors.items())
+        }
+
+    return {"method": signature.method_name, "inputs": side(signature.inputs), "outputs": side(signature.outputs)}
+
+
+def graph_facts(meta_graph: Any) -> dict[str, Any]:
+    """Of a `MetaGraphDef`. ValueError means that it is damaged."""
+    graph = meta_graph.graph_def
+    nodes = [node for node in graph.node if not _PLUMBING_NAMES.search(node.name) and "Summary" not in node.op]
+    used = {source.lstrip("^").partition(":")[0] for node in nodes for source in node.input}
+    return {
+        "tags": list(meta_graph.meta_info_def.tags),
+        "ops": len(graph.node),
+        "inputs": [_input(node, graph.versions.producer) for node in nodes if node.op in _INPUTS],
+        "outputs": [
+            {"name": f"{node.name}:0", "op": node.op, "shape": _noted_shape(node)}
+            for node in nodes
+            if node.name not in used and not _PLUMBING_OPS.fullmatch(node.op)
+        ],
+        "signatures": {name: _signature(signature) for name, signature in sorted(meta_graph.signature_def.items())},
+        "unsupported_ops": {op: len(names) for op, names in unsupported_ops(graph).items()},
+    }
