@@ -39,8 +39,9 @@ class Layout:
     """All that is known of the nodes before any is built."""
 
     def __init__(self, nodes: list[Node], producer: int) -> None:
-        self.nodes, self.producer = nodes, producer
-        self.places, self.flows = Places(nodes), Flows(nodes)
+        self.places, self.producer = Places(nodes), producer
+        self.nodes = nodes = self.places.untangled(nodes)
+        self.flows = Flows(nodes)
         self.acting = downstream_of_effects(nodes, filter(_acts, nodes))
         self.used = {edge for node in nodes for edge in node.inputs}
         self.replayed: dict[Frame, Frame] = {}

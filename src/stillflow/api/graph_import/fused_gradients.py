@@ -84,5 +84,5 @@ def _batch_norm(
     if is_training:
         count = channels.count(mean)
         wide = wide - spread(of_offset / count) - normal * spread(of_scale / count)
-    unused = constants.zeros([0], channels.dtype)
+    unused = constants.zeros([0], channels.dtype) if is_training else constants.zeros_like(mean)
     return math.cast(wide * spread(scale * factor), x.dtype), of_scale, of_offset, unused, unused

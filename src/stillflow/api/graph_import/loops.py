@@ -1,25 +1,32 @@
 """A frame of Enter, Merge, Switch, NextIteration and Exit nodes as one `While` op."""
 
 import functools
+from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 from stillflow.api import math
 from stillflow.api.graph_import.arrays import bare
+from stillflow.api.graph_import.converters import attribute
 from stillflow.api.graph_import.flows import ARRAY_OPS, STACK_OPS, SUMS
 from stillflow.api.graph_import.nodes import Edge, Node, closure
 from stillflow.api.graph_import.places import Frame, is_invariant
 from stillflow.core import dtypes
-from stillflow.core.apply import apply
+from stillflow.core.apply import apply, constant_op
 from stillflow.core.errors import UnsupportedError
 from stillflow.core.tensor import Tensor
 from stillflow.ops.common import axes_below
-from stillflow.ops.control import NO_LIMIT, Loop
+from stillflow.ops.control import NO_LIMIT, Loop, variable_behind
 
 if TYPE_CHECKING:
     from stillflow.api.graph_import.builder import Builder
 
 _COMPARISONS = {"Less": (1, 0), "LessEqual": (1, 1), "Greater": (-1, 0), "GreaterEqual": (-1, 1)}
 """The step of a counter that ends the loop, and whether there is a pass at the bound itself."""
+
+
+def _is_alias(tensor: Tensor) -> bool:
+    """Whether it is a variable itself, whose value may change as the loop runs."""
+    return variable_behind(tensor) is not None
 
 
 class LoopBuilder:
@@ -42,12 +49,19 @@ class LoopBuilder:
         plumbing = {*tests, *self.enters, *self.merges, *self.switches}
         for node in frame.nodes:
             if node.type == "Exit" and builder.places.of[node] is frame.parent:
-                path, end = self._behind(node.input(0))
+                _, end = self._behind(node.input(0))
                 if end.node not in self.switches or end.port:
                     raise UnsupportedError(f"stillflow cannot import {node}: it gives no variable of its loop")
                 self.exits[node] = self.switches[end.node]
-                plumbing.update([node, *path])
+                plumbing.add(node)
+            elif (
+                node.type == "Identity" and (end := self._behind(Edge(node))[1]).node in self.switches and not end.port
+            ):
+                plumbing.add(node)
         self.inner = set(frame.nodes) - plumbing - {n for n in own if n.type == "NextIteration"}
+        self._awaited: dict[Node, dict[Edge, None]] = defaultdict(dict)
+        self.steps = {merge: self._step(merge) for merge in self.merges}
+        self.steady = {merge for merge, update in self.updates.items() if self._is_current(update, merge)}
 
     def _starts(self, merge: Node) -> list[Edge]:
         return [edge for edge in merge.inputs if edge.node in self.enters and not is_invariant(edge.node)]
@@ -67,13 +81,25 @@ class LoopBuilder:
             edge = edge.node.input(0)
         return path, edge
 
-    def _waits(self, nodes: list[Node]) -> bool:
-        return any(control in self.builder.acting for node in nodes for control in node.controls)
+    def _waits(self, nodes: list[Node], merge: Node) -> bool:
+        """Whether the nodes wait for an effect of the pass. For one from outside, the variable's first value can wait."""
+        controls = [control for node in nodes for control in node.controls if control in self.builder.acting]
+        outer = [c.input(0) for c in controls if c.type == "Identity" and is_invariant(c.input(0).node)]
+        self._awaited[merge].update(dict.fromkeys(outer))
+        return len(outer) < len(controls)
 
     def _is_current(self, edge: Edge, merge: Node) -> bool:
         """Whether the edge is just the variable's value in this pass."""
         path, end = self._behind(edge)
-        return self.switches.get(end.node) is merge and end.port == 1 and not self._waits(path)
+        flow = self.flows.carried.get(merge)
+        is_same = self.switches.get(end.node) is merge and end.port == 1
+        return is_same and (bool(flow and flow.is_gradient) or not self._waits(path, merge))
+
+    def _first_value(self, merge: Node) -> Tensor:
+        value = self.builder.value(self._starts(merge)[0], self.flows.carried.get(merge))
+        awaited = tuple(self.builder.identity(self.builder.value(edge)).op for edge in self._awaited[merge])
+        with value.graph.scopes.override(control_inputs=awaited):
+            return self.builder.identity(value) if awaited else value
 
     def _step(self, merge: Node) -> int | None:
         """1 or -1 for a variable that only counts."""
@@ -81,38 +107,43 @@ class LoopBuilder:
         if (update.type not in SUMS and update.type != "Sub") or len(update.inputs) != 2:
             return None
         one = self.flows.origin(update.inputs[1]).node
-        if one.type != "Const" or self._waits([*path, update, one]) or not self._is_current(update.inputs[0], merge):
+        if one.type != "Const" or not self._is_current(update.inputs[0], merge):
+            return None
+        if self._waits([*path, update, *([one] if one in self.inner else [])], merge):
             return None
         value = one.attr("value")
         counts = getattr(value, "shape", None) == () and value.dtype == "int32" and value == 1
         return None if not counts else -1 if update.type == "Sub" else 1
 
-    def _passes(self, edge: Edge, depth: int = 0) -> Any:
-        """How often a condition holds, if it only compares counters with bounds."""
-        node = edge.node
-        if len(node.inputs) != 2 or self._waits([node]) or depth > 4:
-            return None
-        if node.type == "LogicalAnd":
-            counts = [self._passes(part, depth + 1) for part in node.inputs]
-            return None if any(count is None for count in counts) else math.minimum(*counts)
-        (counter, _), (bound, _) = node.inputs
-        step, inclusive = _COMPARISONS.get(node.type, (0, 0))
-        if counter not in self.merges or self._step(counter) != step:
-            return None
-        if bound.type == "Const" and not self._waits([bound]):
-            limit = apply("Const", value=bound.attr("value"), dtype=dtypes.int32)
-        elif not is_invariant(bound) or (limit := self.builder.value(node.inputs[1])).op.uses_variables:
-            return None
+    def _comparisons(self) -> list[Node]:
+        """The parts of the condition, if it only compares counters with bounds that no pass changes."""
+        node = self.verdict.node
+        parts = [edge.node for edge in node.inputs] if node.type == "LogicalAnd" and not node.controls else [node]
+        for part in parts:
+            if part.type not in _COMPARISONS or self.steps.get(part.input(0).node) != _COMPARISONS[part.type][0]:
+                return []
+            bound = part.input(1).node
+            if bound.type != "Const" and not (is_invariant(bound) and not _is_alias(self.builder.value(Edge(bound)))):
+                return []
+            if self._waits([part, *[bound] * (bound.type == "Const")], part.inputs[0].node):
+                return []
+        return parts
+
+    def _passes(self, comparison: Node) -> Any:
+        (counter, _), (bound, _) = comparison.inputs[:2]
+        step, inclusive = _COMPARISONS[comparison.type]
+        limit = constant_op(attribute(bound, "value")) if bound.type == "Const" else self.builder.value(Edge(bound))
         return math.maximum((limit - self.initial[counter]) * step + inclusive, 0)
 
     def build(self) -> None:
         builder = self.builder
         for enter in self.enters:
             builder.forward(enter)
-        self.initial = {m: builder.value(self._starts(m)[0], self.flows.carried.get(m)) for m in self.merges}
         # Counting ahead pays where rows are read or kept, which XLA can do only in a loop of known length.
         keeps_rows = any(node.type in ARRAY_OPS or node.type in STACK_OPS for node in self.inner)
-        passes = self._passes(self.verdict) if keeps_rows else None
+        comparisons = self._comparisons() if keeps_rows else []
+        self.initial = {merge: self._first_value(merge) for merge in self.merges}
+        passes = functools.reduce(math.minimum, map(self._passes, comparisons)) if comparisons else None
         replayed = builder.replayed.get(self.frame)
         if replayed and passes is None:
             raise UnsupportedError(f"stillflow cannot import {self.frame}: it pops stacks without counting its passes")
@@ -120,10 +151,10 @@ class LoopBuilder:
             NO_LIMIT if passes is None else passes, conditional=passes is None, reverse=replayed is not None
         )
         builder.open_loop(self.frame, loop)
-        counters = {merge for merge in self.merges if self._step(merge) == 1 and self.initial[merge].spec.dims == ()}
+        counters = {merge for merge in self.merges if self.steps[merge] == 1 and self.initial[merge].spec.dims == ()}
         inside, carried = {}, []
         for merge, initial in self.initial.items():
-            if self._is_current(self.updates[merge], merge) and (initial.is_handle or not initial.op.uses_variables):
+            if merge in self.steady and (initial.dtype is dtypes.resource or not _is_alias(initial)):
                 inside[merge] = initial
             elif merge in counters and passes is not None and not loop.reverse:
                 inside[merge] = loop.item(axes_below(initial + passes, initial))

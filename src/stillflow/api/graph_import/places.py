@@ -56,6 +56,11 @@ class Join:
 
 
 Unit = Node | Frame | Join
+Links = dict[Node, list[Node]]
+
+
+def _sources(node: Node) -> list[Node]:
+    return [edge.node for edge in node.inputs if edge.node.type != "NextIteration"]
 
 
 class Places:
@@ -74,6 +79,37 @@ class Places:
             self.of[node] = place = self._place(node)
             for frame in (self.of[node.inputs[0].node] if node.type == "Exit" else place).frames():
                 frame.nodes.append(node)
+
+    def untangled(self, nodes: list[Node]) -> list[Node]:
+        """Without the control edges that make a loop wait for its own results.
+
+        What a gradient adds to a forward loop falls under the control dependencies around `tf.gradients`, such as the
+        updates of batch normalization. The gradient's own nodes wait for those too, so nothing is lost.
+        """
+        followers, consumers = defaultdict(list), defaultdict(list)
+        for node in nodes if self._frames else ():
+            for need in node.needs:
+                followers[need].append(node)
+            for edge in node.inputs:
+                consumers[edge.node].append(node)
+        dropped = {node for frame in self._frames.values() for node in self._untangle(frame, followers, consumers)}
+        for frame in self._frames.values():
+            frame.nodes = [node for node in frame.nodes if node not in dropped]
+        for node in nodes if dropped else ():
+            node.controls = [control for control in node.controls if control not in dropped]
+        return [node for node in nodes if node not in dropped]
+
+    def _untangle(self, frame: Frame, followers: Links, consumers: Links) -> set[Node]:
+        """Returns the nodes that only carried such an edge into the loop."""
+        inside = set(frame.nodes)
+        exits = [node for node in inside if node.type == "Exit" and self.of[node] is frame.parent]
+        late = closure(exits, lambda node: set(followers[node]) - inside if node.type != "NextIteration" else ())
+        carriers = closure([n for n in inside if is_invariant(n) and n.input(0).node in late], consumers.__getitem__)
+        if any(node.type not in ("Enter", "Switch", "Identity") for node in carriers):
+            return set()
+        for node in closure(inside - carriers, _sources):
+            node.controls = [control for control in node.controls if control not in late]
+        return carriers
 
     def _of_edge(self, edge: Edge) -> Place:
         if edge.node.type != "Switch" or edge.node not in self.sides:
