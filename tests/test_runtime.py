@@ -246,6 +246,19 @@ def test_a_forked_worker_sees_queued_steps_and_does_not_hang(tmp_path, monkeypat
     assert run_program(tmp_path, program) == "[3.0, 2.0]\n" * 2
 
 
+def test_moving_to_xla_draws_none_of_the_programs_random_numbers(tmp_path, monkeypatch):
+    monkeypatch.setenv("STILLFLOW_EXECUTOR", "xla")
+    source = """
+        import random, sys, numpy as np, tensorflow as tf
+        np.random.seed(0), random.seed(0)
+        x = tf.placeholder(tf.float32)
+        tf.Session().run(tf.sin(x), {x: 1})
+        print("jax" in sys.modules, np.random.rand() == np.random.RandomState(0).rand())
+        print(random.random() == random.Random(0).random())
+    """
+    assert run_program(tmp_path, source).split() == ["True"] * 3
+
+
 def test_a_programs_own_jax_keeps_its_settings(tmp_path, monkeypatch):
     monkeypatch.setenv("STILLFLOW_EXECUTOR", "xla")
     program = """
