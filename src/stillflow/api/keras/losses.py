@@ -125,7 +125,8 @@ def poisson(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
 @_loss("cosine_proximity", "cosine")
 def cosine_similarity(y_true: TensorLike, y_pred: TensorLike, axis: int = -1) -> Tensor:
     """Minus the cosine of the angle between the two along an axis. Releases 1.14 and 1.15 leave out the minus."""
-    cosine = reduce_sum(nn.l2_normalize(y_true, axis) * nn.l2_normalize(y_pred, axis), axis)
+    total = reduce_mean if releases.COSINE_LOSS_IS_A_MEAN else reduce_sum
+    cosine = total(nn.l2_normalize(y_true, axis) * nn.l2_normalize(y_pred, axis), axis)
     return cosine if releases.COSINE_LOSS_IS_POSITIVE else -cosine
 
 

@@ -174,7 +174,7 @@ class RNN(BuiltIn):
     def _dropped(self, inputs: Any, training: Any) -> Any:
         return inputs
 
-    def _drops_by_step(self) -> bool:
+    def _is_fused(self) -> bool:
         return False
 
     def _in_order(self, x: Any) -> Any:
@@ -187,7 +187,7 @@ class RNN(BuiltIn):
         if self.unroll and nest.flatten(sequences)[0].spec.dims[0] is None:
             raise ValueError(f"layer {self.name} cannot be unrolled, since the number of steps is unknown")
         if type(cell).call is StandardCell.call:
-            masks = cell.input_masks(sequences[0], training) if cell.dropout and not self._drops_by_step() else []
+            masks = cell.input_masks(sequences[0], training) if cell.dropout and not self._is_fused() else []
             sequences, step, sample = cell.project(sequences, masks), cell.stepper(states[0], training), states[0]
             if mask is None and not self.return_sequences:
                 _, states = recurrence.recur(lambda *args: ((), step(*args)[1]), sequences, states, unroll=self.unroll)
@@ -199,7 +199,8 @@ class RNN(BuiltIn):
 
             # A trial outside the loop shows what the outputs are like, and draws the masks that all steps share.
             sample, _ = step(nest.map_structure(lambda x: x[0], sequences), states)
-        held = () if mask is None or self.zero_output_for_mask else nest.map_structure(constants_.zeros_like, sample)
+        zeroes = self.zero_output_for_mask and not self._is_fused()
+        held = () if mask is None or zeroes else nest.map_structure(constants_.zeros_like, sample)
         outputs, states = recurrence.recur(step, sequences, states, mask, held, unroll=self.unroll)
         if not self.return_sequences:
             return nest.map_structure(lambda y: y[-1], outputs), states
@@ -270,16 +271,16 @@ for _name in inspect.getfullargspec(StandardCell.__init__).args[1:]:
 
 
 class _Version2(_Standard):
-    """Where TensorFlow 2.0 could use a fused kernel, it draws a new mask for the inputs of every step."""
+    """Where TensorFlow 2.0 could use a fused kernel, it drops inputs anew each step, and zeroes no masked output."""
 
-    def _drops_by_step(self) -> bool:
+    def _is_fused(self) -> bool:
         graph, cell = get_default_graph(), self.cell
         fits = cell.activation is activations.tanh and cell.recurrent_activation is activations.sigmoid
         fits = fits and cell.use_bias and not cell.recurrent_dropout and (self.kind == "LSTM" or cell.reset_after)
         return bool(fits and not self.unroll and (graph.is_eager or graph.is_function))
 
     def _dropped(self, inputs: Any, training: Any) -> Any:
-        masks = self.cell.input_masks(inputs, training) if self.cell.dropout and self._drops_by_step() else []
+        masks = self.cell.input_masks(inputs, training) if self.cell.dropout and self._is_fused() else []
         return inputs * masks[0] if masks else inputs
 
 
