@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import stillflow as tf
-from stillflow.runtime import costs
+from stillflow.api import function
+from stillflow.runtime import costs, eager_gradients
 from stillflow.runtime import eager as runtime
 from stillflow.runtime.xla import cache
 
@@ -76,6 +77,51 @@ def test_variables_and_traces_go_with_their_owner():
         gc.collect()
         assert slot() is None
     assert store._used < 3000
+
+
+def test_a_trace_goes_with_the_object_that_it_was_made_for():
+    apply, slots = tf.function(lambda x, layer: layer(x)), []
+    for units in 1, 2, 3:
+        layer = tf.keras.layers.Dense(units)
+        assert apply(tf.ones([1, 2]), layer).shape == (1, units)
+        slots.append(weakref.ref(layer.kernel.handle.slot))
+        del layer
+        gc.collect()
+        gc.collect()
+    assert [slot() for slot in slots[:2]] == [None, None]
+
+
+def test_a_signature_is_traced_once_however_many_shapes_come(monkeypatch):
+    monkeypatch.setattr(function, "_MAX_TRACES", 3)
+    traces = []
+    size = tf.function(lambda x: traces.append(x) or tf.size(x), [tf.TensorSpec([None])], autograph=False)
+    assert ([int(size(tf.ones([n]))) for n in range(9)], len(traces)) == (list(range(9)), 1)
+
+
+def test_tapes_of_more_kinds_than_there_are_plans_keep_the_plans(monkeypatch):
+    monkeypatch.setattr(eager_gradients, "_MAX_PLANS", 2)
+    plans = set()
+    for size in [1, 2, 3, 4] * 12:
+        with tf.GradientTape() as tape:
+            tape.watch(x := tf.ones([size]))
+            y = x * x
+        assert tape.gradient(y, x).numpy().tolist() == [2] * size
+        plans.update(runtime.eager().reverse_passes._passes.values())
+    assert len(plans) == 2
+
+
+def test_recomputing_keeps_nothing_from_inside_the_function():
+    inner = []
+
+    def block(x):
+        inner.append(weakref.ref(middle := tf.exp(x)))
+        return middle * 2
+
+    with tf.GradientTape() as tape:
+        tape.watch(x := tf.zeros([]))
+        y = tf.recompute_grad(block)(x)
+    assert inner[0]() is None
+    assert float(tape.gradient(y, x)) == 2
 
 
 def test_a_spent_tape_frees_what_it_recorded():

@@ -45,6 +45,10 @@ def inline(function: Callable[[], Any], name: str) -> Any:
 class ConcreteFunction:
     """A function of tensors alone, for fixed dtypes and shapes and with all other arguments built in."""
 
+    structured_input_signature: Any = None
+    """The positional and the named arguments, with a spec in the place of each tensor."""
+    weak_arguments: Sequence[Callable[[], Any]] = ()
+
     def __init__(
         self, function: Callable[..., Any], name: str, specs: Sequence[TensorSpec], given: Sequence[Any]
     ) -> None:
@@ -84,6 +88,14 @@ class ConcreteFunction:
             return nest.pack_sequence_as(model, [next(remaining) if given else None for given in self._is_given], True)
 
         return pack
+
+    @property
+    def output_shapes(self) -> Any:
+        return nest.map_structure(lambda leaf: getattr(leaf, "shape", None), self.structured_outputs)
+
+    @property
+    def output_dtypes(self) -> Any:
+        return nest.map_structure(lambda leaf: getattr(leaf, "dtype", None), self.structured_outputs)
 
     @property
     def variables(self) -> tuple[Any, ...]:

@@ -34,13 +34,13 @@ def _check_structures(first: Any, second: Any, what: str, check_types: bool = Fa
         raise ValueError(_at_caller(f"{what} must have the same structure: {error}")) from None
 
 
-def as_result(leaf: Any, dtype: Any = None) -> Any:
-    """What a branch or body returns, as a value that can leave it. An operation leaves as `True`, once it has run."""
+def as_result(leaf: Any, dtype: Any = None, done: bool = True) -> Any:
+    """What a branch or body returns, as a value that can leave it. An operation leaves as `done`, once it has run."""
     if leaf is None or isinstance(leaf, Composite):
         return leaf
     if isinstance(leaf, Operation):
         with leaf.graph.control_dependencies([leaf]):
-            return convert(True)
+            return convert(done)
     return convert(leaf, None if isinstance(leaf, Symbolic) else dtype)
 
 
@@ -73,12 +73,14 @@ def cond(
     if graph_of([pred]).is_eager:
         return _unwrapped(functions[not pred](), strict)
     with op_scope(name, "cond", pred):
-        conditional, results = Conditional(convert(pred)), []
+        conditional = Conditional(convert(pred))
+        results: list[Any] = []
         if not conditional.blocks[0].in_order:
             dims_.with_rank(conditional.predicate.spec.dims, 0, "the predicate of tf.cond")
         for block, function in zip(conditional.blocks, functions, strict=True):
             with conditional.inside(block):
-                results.append(nest.map_structure(as_result, _unwrapped(function(), strict)))
+                leave = functools.partial(as_result, done=not results)
+                results.append(nest.map_structure(leave, _unwrapped(function(), strict)))
                 if results[-1] is None and not block.in_order:
                     raise ValueError(_at_caller("each function of tf.cond must return a value"))
         return merged(conditional, *results)

@@ -1,5 +1,6 @@
 """Functions that bring their own gradients, and `tf.contrib.eager`'s gradients of functions."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from stillflow.api.gradient_tape import GradientTape
 from stillflow.api.namespace import export
 from stillflow.api.variables import Variable
 from stillflow.core.apply import apply, convert
+from stillflow.core.defaults import stacks
 from stillflow.core.operand import Symbolic
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops.common import or_zeros
@@ -51,6 +53,39 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
         return nest.pack_sequence_as(result, passed)
 
     return decorated
+
+
+@export("grad_pass_through")
+def grad_pass_through(f: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, with the gradient of the identity."""
+
+    def backward(*grads: Tensor, variables: Sequence[Variable] | None = None) -> Any:
+        return grads if variables is None else (grads, [None] * len(variables))
+
+    return custom_gradient(functools.wraps(f)(lambda *args, **kwargs: (f(*args, **kwargs), backward)))
+
+
+@export("recompute_grad")
+def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, with a gradient that calls it again in place of keeping what it computed on the way."""
+
+    @functools.wraps(f)
+    def forward(*args: Any, **kwargs: Any) -> tuple[Any, Callable[..., Any]]:
+        def backward(*grads: Tensor, variables: Sequence[Variable] = ()) -> Any:
+            copies = [apply("Identity", arg) for arg in args]  # In case one tensor is passed twice.
+            with GradientTape() as tape:
+                tape.watch(copies)
+                result = f(*copies, **kwargs)
+            found = tape.gradient(nest.flatten(result), (copies, list(variables)), list(grads))
+            return found if variables else found[0]
+
+        # The tape of `custom_gradient` comes last, and alone needs to see the variables.
+        with contextlib.ExitStack() as paused:
+            for tape in stacks.tapes[:-1]:
+                paused.enter_context(tape.stop_recording())
+            return f(*args, **kwargs), backward
+
+    return custom_gradient(forward)
 
 
 def _is_data(value: Any) -> bool:

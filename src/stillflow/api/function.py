@@ -24,6 +24,8 @@ from stillflow.core.errors import OpError
 from stillflow.core.graph import get_default_graph, graph_of
 from stillflow.core.operand import Composite
 from stillflow.core.origin import Origin
+from stillflow.core.shapes import TensorShape
+from stillflow.core.sparse_tensor import SparseTensor
 from stillflow.core.tensor import Tensor
 
 _RETRACES_BEFORE_A_WARNING = 5
@@ -43,6 +45,20 @@ class _Same:
         return id(self.value)
 
 
+class _Weak(weakref.ref[Any]):
+    """An argument such as a model, which a trace does not keep alive."""
+
+
+def _weakly(value: Any) -> Any:
+    kind: Any = type(value)
+    is_plain_object = kind.__hash__ is object.__hash__ and kind.__eq__ is object.__eq__ and kind.__weakrefoffset__
+    return _Weak(value) if is_plain_object and not isinstance(value, Composite) else value
+
+
+def _strongly(value: Any) -> Any:
+    return value() if type(value) is _Weak else value
+
+
 def _key_of(value: Any, tensors: list[Any]) -> Any:
     """What a trace depends on of an argument. Its tensors are appended to the list."""
     kind = type(value)
@@ -51,7 +67,7 @@ def _key_of(value: Any, tensors: list[Any]) -> Any:
         return value.form
     if kind is list or kind is tuple:
         return kind, *[_key_of(item, tensors) for item in value]
-    if kind is np.ndarray or isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.ndarray):
         return _key_of(convert(value), tensors)
     if isinstance(value, TensorSpec | Tensor):
         tensors.append(value)
@@ -63,12 +79,12 @@ def _key_of(value: Any, tensors: list[Any]) -> Any:
         return kind, paths, _key_of(leaves, tensors)
     if isinstance(value, Variable) or not isinstance(value, Hashable):
         return _Same(value)
-    return kind, repr(value) if kind is float else value
+    return kind, repr(value) if isinstance(value, float | np.floating) else _weakly(value)
 
 
 def _with_tensors(value: Any, tensors: Iterator[Tensor]) -> Any:
     """The argument, with these tensors in the place of its own. One that has none stays the same object."""
-    if isinstance(value, Tensor | TensorSpec | np.ndarray | np.generic):
+    if isinstance(value, Tensor | TensorSpec | np.ndarray):
         return next(tensors)
     if isinstance(value, Composite):
         return value._with_components([next(tensors) for _ in value._components()])
@@ -103,6 +119,8 @@ class Function:
         self._owner: Callable[[], Any] | None = None
         self._methods: dict[int, Function] = {}
         self._traces: dict[Hashable, ConcreteFunction] = {}
+        self._served: dict[Hashable, ConcreteFunction] = {}
+        """The traces again, by the exact keys of the calls that they have served."""
         self._latest: dict[str, tuple[Hashable, str]] = {}
         self._retraces, self._has_warned = 0, False
 
@@ -141,7 +159,7 @@ class Function:
             return inline(lambda: self._converted()(*args, **kwargs), self._name)
         tensors: list[Any] = []
         key = _key_of((args, kwargs) if kwargs else args, tensors)
-        if (trace := self._traces.get(key)) is None or any(type(tensor) is not EagerTensor for tensor in tensors):
+        if (trace := self._served.get(key)) is None or any(type(tensor) is not EagerTensor for tensor in tensors):
             with graph_of(tensors).as_default() as graph:
                 if not graph.is_eager:
                     return self(*args, **kwargs)
@@ -180,12 +198,24 @@ class Function:
         """The trace for a key that is new. One for a looser signature may serve."""
         specs = self._specs(args, kwargs, tensors)
         general = _key_of(_with_tensors((args, kwargs) if kwargs else args, iter(specs)), [])  # type: ignore[arg-type]
-        if len(self._traces) >= _MAX_TRACES:
-            del self._traces[next(iter(self._traces))]
+        if len(self._served) >= _MAX_TRACES:
+            self._served.clear()
         if general not in self._traces:
+            self._forget_the_unreachable()
+            if len(self._traces) >= _MAX_TRACES:
+                del self._traces[next(iter(self._traces))]
             self._explain_retrace(args, kwargs)
             self._traces[general] = self._trace(args, kwargs, specs, tensors)
-        return self._traces.setdefault(key, self._traces[general])
+        else:
+            self._retraces = 0
+        self._served[key] = trace = self._traces[general]
+        return trace
+
+    def _forget_the_unreachable(self) -> None:
+        """Drops the traces for objects that are gone, and with them their variables."""
+        for traces in self._traces, self._served:
+            for key in [key for key, trace in traces.items() if any(ref() is None for ref in trace.weak_arguments)]:
+                del traces[key]
 
     def _specs(self, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Any]) -> list[TensorSpec]:
         names: list[str] = []
@@ -200,6 +230,12 @@ class Function:
             TensorSpec(x.shape, x.dtype, x.name if isinstance(x, TensorSpec) and x.name else name)
             for x, name in zip(models, names, strict=True)
         ]
+        # The number of entries of a sparse tensor is no part of its type.
+        sparse = [leaf for leaf in nest.flatten((args, kwargs)) if isinstance(leaf, SparseTensor)]
+        entries = {id(part) for leaf in sparse for part in (leaf.indices, leaf.values)}
+        for spec, model in zip(specs, models, strict=True):
+            if id(model) in entries:
+                spec.shape = TensorShape([None]).concatenate(spec.shape[1:])
         if self._relax_shapes:
             for trace in self._traces.values():
                 if [(s.name, s.dtype) for s in trace._specs] == [(s.name, s.dtype) for s in specs]:
@@ -211,9 +247,11 @@ class Function:
         self, args: tuple[Any, ...], kwargs: dict[str, Any], specs: list[TensorSpec], tensors: list[Any]
     ) -> ConcreteFunction:
         # The trace keeps this function, and must not keep the values of its first call.
-        model = _with_tensors((args, kwargs), iter(specs))  # type: ignore[arg-type]
+        args, kwargs = _with_tensors((args, kwargs), iter(specs))  # type: ignore[arg-type]
+        by_position, by_name = list(map(_weakly, args)), {name: _weakly(x) for name, x in kwargs.items()}
 
         def of_tensors(*inputs: Tensor) -> Any:
+            model = list(map(_strongly, by_position)), {name: _strongly(x) for name, x in by_name.items()}
             positional, named = _with_tensors(model, iter(inputs))
             return self._converted()(*positional, **named)
 
@@ -227,6 +265,7 @@ class Function:
                     "tf.function-decorated function tried to create variables on non-first call: "
                     f"make {again[0].name!r} outside {self._name}, or only once\n  built at {again[0].op.origin}"
                 )
+        trace.weak_arguments = [x for x in (*by_position, *by_name.values()) if type(x) is _Weak]
         return trace
 
     def _explain_retrace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -255,7 +294,10 @@ class Function:
         tensors: list[Any] = []
         key = _key_of((args, kwargs) if kwargs else args, tensors)
         self._retraces = 0
-        return self._traces.get(key) or self._trace_for(key, args, kwargs, tensors)
+        trace = self._served.get(key) or self._trace_for(key, args, kwargs, tensors)
+        # Whoever holds the trace may build it into a graph, which takes its arguments.
+        trace.structured_input_signature = _with_tensors((args, kwargs), iter(trace._specs))  # type: ignore[arg-type]
+        return trace
 
 
 def _describe(value: Any) -> str:

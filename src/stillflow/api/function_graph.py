@@ -41,6 +41,11 @@ class FunctionGraph(Graph):
         """The collections that are not the program's own, such as the variable scopes, go on outside."""
         return super().get_collection_ref(name) if isinstance(name, str) else eager().get_collection_ref(name)
 
+    def add(self, op: Operation) -> None:
+        super().add(op)
+        if op.definition.random:
+            eager().traced_draws.add(op)
+
     def capture(self, tensor: Tensor) -> Tensor:
         if tensor not in self.captures:
             with self.as_default(), self.scopes.override(name="", control_inputs=(), block=None):

@@ -31,6 +31,17 @@ def _as_asked(outputs: Any, Tout: Any) -> Any:
     return outputs if isinstance(Tout, list | tuple) else outputs[0]
 
 
+def _settling(function: Callable[..., list[Array]], graph: Graph) -> Callable[..., list[Array]]:
+    """A `tf.function` that goes on afterwards must see the steps that the callback has queued."""
+
+    def settled(*arrays: Array) -> list[Array]:
+        results = function(*arrays)
+        Graph.eager().engine.drain()  # type: ignore[attr-defined]
+        return results
+
+    return settled if graph.is_function else function
+
+
 def _types(Tout: Any) -> tuple[dtypes.DType, ...]:
     return () if Tout is None else tuple(map(dtypes.base, as_list(Tout)))
 
@@ -45,10 +56,10 @@ def py_func(
     def on_arrays(*arrays: Array) -> list[Array]:
         return [returned_array(value) for value in _listed(func(*map(as_fetched, arrays)), len(types))]
 
-    if graph_of(inp).is_eager:
+    if (graph := graph_of(inp)).is_eager:
         arrays = on_arrays(*(np.array(convert(value)) for value in inp))
         return _as_asked(list(map(EagerTensor.of, arrays)) or None, Tout)
-    return _as_asked(apply("PyFunc", *inp, function=on_arrays, Tout=types, name=name), Tout)
+    return _as_asked(apply("PyFunc", *inp, function=_settling(on_arrays, graph), Tout=types, name=name), Tout)
 
 
 @export("numpy_function")
@@ -78,10 +89,15 @@ def py_function(func: Callable[..., Any], inp: Sequence[TensorLike], Tout: Any, 
         record[()] = tape, inputs, outputs
         return [*map(np.array, outputs), record]
 
-    if graph_of(inp).is_eager:
+    if (graph := graph_of(inp)).is_eager:
         return _as_asked(call([convert(value) for value in inp]) or None, Tout)
     *outputs, record = apply(
-        "EagerPyFunc", *inp, function=forward, Tout=(*types, dtypes.string), gradient=_gradient, name=name
+        "EagerPyFunc",
+        *inp,
+        function=_settling(forward, graph),
+        Tout=(*types, dtypes.string),
+        gradient=_gradient,
+        name=name,
     )
     return _as_asked(outputs or record.op, Tout)
 

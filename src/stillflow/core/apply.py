@@ -33,7 +33,7 @@ def apply(op_type: str, /, *inputs: Any, name: str | None = None, **attrs: Any) 
     scopes = graph.scopes
     outer = scopes.name
     # Constants made for the inputs are named after the op.
-    scopes.name = name = graph.claim_name(name or op_type)
+    scopes.name = name = graph.claim_name(name or op_type.lstrip("_"))
     tensors: list[Tensor] = []
     try:
         tensors = [localize(tensor, graph) for tensor in convert_inputs(definition, inputs)]

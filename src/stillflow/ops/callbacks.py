@@ -52,6 +52,13 @@ def _shape(*_: Spec, Tout: tuple[DType, ...], **__: Any) -> list[Spec]:
     return [Spec(dtype, None) for dtype in Tout]
 
 
+def calls_back(op: Operation) -> bool:
+    """Whether the op, or one inside it, runs Python that shares its variables: only those of eager mode can be."""
+    if construct := op.attrs.get("construct"):
+        return op.acts and any(calls_back(inner) for block in construct.blocks for inner in block.ops)
+    return op.type in ("PyFunc", "EagerPyFunc") and op.graph.is_function
+
+
 def _given_gradient(op: Operation, *grads: Any) -> Any:
     return op.attrs["gradient"](op, *grads)
 

@@ -153,11 +153,19 @@ def _indexed_dims(dims: Dims, index: Index | None) -> Dims:
             result.append(None if dim is None else len(range(dim)[entry]))
         elif isinstance(entry, int) and dim is not None and not -dim <= entry < dim:
             raise ValueError(f"index {entry} is out of range for an axis of size {dim}")
+        elif dim == 0:
+            raise ValueError("any index is out of range for an axis of size 0")
     return tuple(result)
 
 
 def _strided_gradient(op: Operation, grad: Tensor) -> Any:
     return apply("StridedSliceGrad", shape_of(op.inputs[0]), *op.inputs[1:], grad, **op.attrs)
+
+
+def _unslice_shape(shape: Spec, begin: Spec, end: Spec, strides: Spec, grad: Spec, **masks: int) -> Spec:
+    dims = shape.vector("the shape")
+    dims_.merge(_indexed_dims(dims, decode_specs(begin, end, strides, **masks)), grad.dims)
+    return Spec(grad.dtype, dims)
 
 
 def _unslice(xp: ArrayModule, shape: Sequence[int], index: Index, grad: Array) -> Array:
@@ -190,7 +198,7 @@ OpDef(
 OpDef(
     "StridedSliceGrad",
     f"shape: static index, {_BOUNDS}, dy: T",
-    lambda shape, begin, end, strides, grad, **masks: Spec(grad.dtype, shape.vector("the shape")),
+    _unslice_shape,
     lambda xp, shape, begin, end, strides, grad, **masks: _unslice(
         xp, shape, decode(begin, end, strides, **masks), grad
     ),

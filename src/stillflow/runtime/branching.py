@@ -75,7 +75,7 @@ def _remade(side: Program, given: list[tuple[Spec, Spec]], emitter: Emitter) -> 
     try:
         new = emitter.replay(side.steps, given)
     except OpError as error:
-        return Program.inner([], [failing(error)], [Absent(spec.dtype) for spec in side.results])
+        return Program.inner([], [failing(error)], [Absent(spec.dtype, spec.dims) for spec in side.results])
     return Program.inner([], emitter.steps, list(map(new, side.results)))
 
 

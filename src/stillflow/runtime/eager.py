@@ -19,7 +19,7 @@ from stillflow.core.graph import Graph
 from stillflow.core.origin import Origin
 from stillflow.core.registry import OPS, Attrs, OpDef
 from stillflow.core.spec import Array, Spec
-from stillflow.core.tensor import Tensor
+from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops import philox
 from stillflow.runtime.eager_gradients import ReversePasses
 from stillflow.runtime.eager_kernel import Kernel
@@ -89,6 +89,8 @@ class Eager(Graph):
         self._kernels: dict[Any, Kernel] = {}
         self._constants: dict[Any, Tensor] = {}
         self._streams: dict[Any, Array] = {}
+        self.traced_draws: weakref.WeakSet[Operation] = weakref.WeakSet()
+        """The random ops of all traces."""
         self._op_seeds = random.Random()
         self._drawn_seed: int | None = None
 
@@ -99,9 +101,13 @@ class Eager(Graph):
         pass
 
     def set_seed(self, seed: int | None) -> None:
-        """Also starts again the streams of the ops that have seeds of their own."""
+        """Also starts again the streams of the ops that have seeds of their own, and of those in traces."""
         self.seed, self._op_seeds = seed, random.Random(None if seed is None else int(seed))
-        self._streams.clear()
+        with self.engine.lock:
+            self.engine.drain()
+            self._streams.clear()
+            for op in self.traced_draws:
+                self.engine.store.stream(op).set(philox.start(op.attrs["seed"], op.attrs["seed2"]))
 
     def op_seed(self) -> int:
         self._drawn_seed = self._op_seeds.randint(0, 2**31 - 1)

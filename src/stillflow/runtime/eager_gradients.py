@@ -18,6 +18,8 @@ from stillflow.runtime.engine import Engine
 from stillflow.runtime.plan import Plan
 
 _SIGHTINGS = 4
+_SIGHTINGS_TO_REPLACE = 64
+"""Sequences of many lengths would otherwise spend their time on plans that go before they have paid off."""
 _MAX_PLANS = 64
 _MAX_TRACKED = 1024
 
@@ -110,10 +112,12 @@ class ReversePasses:
             if len(self._sightings) > _MAX_TRACKED:
                 self._sightings.clear()
             self._sightings[hash(key)] += 1
-            if self._sightings[hash(key)] < _SIGHTINGS or any(tensor.spec.size is None for tensor in numbers):
+            is_full = len(self._passes) >= _MAX_PLANS
+            needed = _SIGHTINGS_TO_REPLACE if is_full else _SIGHTINGS
+            if self._sightings[hash(key)] < needed or any(tensor.spec.size is None for tensor in numbers):
                 return propagate(ops, seeds, sources)
-            if len(self._passes) >= _MAX_PLANS:
-                self._passes.clear()
-                self._sightings.clear()
+            del self._sightings[hash(key)]
+            if is_full:
+                del self._passes[next(iter(self._passes))]
             known = self._passes[key] = _Pass(ops, seeds, sources, numbers, self._engine)
         return known.run(list(numbers))

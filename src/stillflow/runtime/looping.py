@@ -138,7 +138,7 @@ class Looping:
                 results = list(map(mapped, self.body.results))
             except OpError as error:
                 emitter.steps = [failing(error)]
-                results = [*inner, *(Absent(link.inner.dtype) for link in self.stacks)]
+                results = [*inner, *(Absent(link.inner.dtype, link.inner.dims) for link in self.stacks)]
             wider = [
                 spec if spec is update else either(spec, update) for spec, update in zip(inner, results, strict=False)
             ]

@@ -13,6 +13,7 @@ from stillflow.core.block import Block
 from stillflow.core.errors import FailedPreconditionError, OpError
 from stillflow.core.spec import Spec
 from stillflow.core.tensor import Operation, Tensor
+from stillflow.ops.callbacks import calls_back
 from stillflow.ops.control import Conditional, Loop
 from stillflow.runtime.branching import Branching
 from stillflow.runtime.emitter import Emitter, Prepare
@@ -20,6 +21,7 @@ from stillflow.runtime.looping import Carry, Looping
 from stillflow.runtime.plan import Plan
 from stillflow.runtime.program import Program, refusal
 from stillflow.runtime.regions import Absent, Link, failing, inward, variable_like
+from stillflow.runtime.sharing import LOAD, STORE
 from stillflow.runtime.store import Slot, Store
 
 
@@ -28,6 +30,7 @@ def lower(plan: Plan, feeds: Sequence[Spec], store: Store, prepare: Prepare) -> 
     generation = store.generation
     lowering = _Lowering(plan, store, prepare)
     lowering.values.update(zip(plan.feeds, feeds, strict=True))
+    lowering.share_state([None])
     with np.errstate(all="ignore"):
         lowering.add_block(None)
     if store.generation != generation:
@@ -45,10 +48,24 @@ class _Lowering(Emitter):
         self.reads: dict[Slot, Spec] = {}
         self.writes: dict[Slot, Spec] = {}
         self.lasting = True
+        self.loaded: dict[Slot, Spec] | None = None
+        """Where Python is called back, what has been loaded since. It takes the place of `reads`."""
+
+    def share_state(self, blocks: Sequence[Block | None]) -> None:
+        if any(calls_back(op) for block in blocks for op in self.plan.orders.get(block, ())):
+            self.loaded = {}
+
+    def store_writes(self) -> None:
+        if self.loaded is not None:
+            for slot, value in self.writes.items():
+                self.step(STORE, [value], {"slot": slot})
+            self.writes, self.loaded = {}, {}
 
     def add_block(self, block: Block | None) -> None:
         for op in self.plan.orders.get(block, ()):
             self.op = op
+            if self.loaded is not None and calls_back(op):
+                self.store_writes()
             for tensor, value in zip(op.outputs, self._outputs(op), strict=False):
                 if value is not None:
                     self.values.setdefault(tensor, value)
@@ -110,7 +127,13 @@ class _Lowering(Emitter):
         return self._current(value)
 
     def _current(self, slot: Slot) -> Spec:
-        return self.writes.get(slot) or self.reads.setdefault(slot, Spec(slot.spec.dtype, slot.spec.dims))
+        if slot in self.writes:
+            return self.writes[slot]
+        if self.loaded is None:
+            return self.reads.setdefault(slot, Spec(slot.spec.dtype, slot.spec.dims))
+        if slot not in self.loaded:
+            (self.loaded[slot],) = self.step(LOAD, [], {"slot": slot})
+        return self.loaded[slot]
 
     def _is_set(self, slot: Slot) -> bool:
         self.lasting &= slot.ready
@@ -124,7 +147,9 @@ class _Lowering(Emitter):
 
     def _assign(self, op: Operation) -> Slot:
         slot, value = self._slot(op.inputs[0]), self.read(op.inputs[1], op)
-        if self._is_set(slot) and op.attrs["validate_shape"] and slot.spec.dims is None:
+        if op.type == "AssignVariableOp" and slot.spec.dims is None:
+            value = self.emit("EnsureShape", value, shape=op.inputs[0].spec.dims)
+        elif self._is_set(slot) and op.attrs["validate_shape"] and slot.spec.dims is None:
             # Selecting insists that the new value has whatever shape the variable has by now.
             value = self.emit("Select", True, value, self._current(slot))
         elif op.attrs["validate_shape"]:
@@ -143,15 +168,16 @@ class _Lowering(Emitter):
             self.add_block(conditional.blocks[side])
             return _placed(op, wanted, self._results(conditional, side, wanted))
         captures: dict[Spec, Spec] = {}
-        insides = [_Inside(self, captures) for _ in conditional.blocks]
+        insides = [_Inside(self, captures, conditional.blocks) for _ in conditional.blocks]
         results = []
         for side, inside in enumerate(insides):
             try:
                 inside.add_block(conditional.blocks[side])
                 results.append(inside._results(conditional, side, wanted))
+                inside.store_writes()
             except OpError as error:
                 inside.steps, inside.writes = [failing(error)], {}
-                results.append([Absent(tensor.spec.dtype) for tensor in wanted])
+                results.append([Absent(tensor.spec.dtype, tensor.spec.dims) for tensor in wanted])
         written = list(dict.fromkeys(slot for inside in insides for slot in inside.writes))
         sides = [
             Program.inner([], inside.steps, [*values, *map(inside._current, written)])
@@ -185,8 +211,10 @@ class _Lowering(Emitter):
         stacked = {stack: row for stack, row in zip(loop.stacks, loop.stacked, strict=True) if stack in used}
         initial = [self.read(loop.initial[position], op) for position in positions]
         flag = self._verdict(loop, positions, initial)
+        if calls_back(op):
+            self.store_writes()
         captures: dict[Spec, Spec] = {}
-        inside = _Inside(self, captures)
+        inside = _Inside(self, captures, loop.blocks)
         carried = [inside.parameter(loop.carried[position]) for position in positions]
         pairs = zip(loop.sequences, loop.items, strict=True)
         items = [Link(self.read(sequence, op), inside.parameter(item)) for sequence, item in pairs if item in used]
@@ -195,11 +223,12 @@ class _Lowering(Emitter):
             updates = [inside.read(loop.updates[position], op) for position in positions]
             rows = [inside.read(row, op) for row in stacked.values()]
             updates = inside._verdict(loop, positions, updates) + updates
+            inside.store_writes()
         except OpError as error:
             inside.steps, inside.writes = [failing(error)], {}
             updates, rows = (
                 [Spec.of(np.array(False))] * len(flag) + carried,
-                [Absent(row.spec.dtype) for row in stacked],
+                [Absent(row.spec.dtype, row.spec.dims) for row in stacked.values()],
             )
         written = dict(inside.writes)
         inside.writes = {}
@@ -241,9 +270,10 @@ def _placed(op: Operation, wanted: Sequence[Tensor], values: Sequence[Spec]) -> 
 class _Inside(_Lowering):
     """Lowers a block as a program of its own, whose feeds are the outer values and the state that it uses."""
 
-    def __init__(self, outer: _Lowering, captures: dict[Spec, Spec]) -> None:
+    def __init__(self, outer: _Lowering, captures: dict[Spec, Spec], blocks: Sequence[Block]) -> None:
         super().__init__(outer.plan, outer.store, outer.prepare)
         self.outer, self.captures, self.op = outer, captures, outer.op
+        self.share_state(blocks)
 
     def parameter(self, tensor: Tensor) -> Spec:
         self.values[tensor] = spec = Spec(tensor.spec.dtype, tensor.spec.dims)

@@ -75,7 +75,11 @@ def either(first: Spec, second: Spec) -> Spec:
 def filled(spec: Spec, model: Spec) -> Spec:
     """XLA needs zeros of the right shape in the place of what is absent or blank."""
     if isinstance(spec, Absent):
-        return Absent(model.dtype, model.dims)
+        # Where the model leaves a size open, the graph may know it, and a gradient's plan would check it.
+        if model.dims is None or model.rank != spec.rank:
+            return spec if model.dims is None else Absent(model.dtype, model.dims)
+        sizes = zip(model.dims, spec.shape, strict=True)
+        return Absent(model.dtype, tuple(own if size is None else size for size, own in sizes))
     return (
         Spec.of(Absent(model.dtype, model.dims).value) if isinstance(spec, Blank) and model.size is not None else spec
     )
