@@ -19,7 +19,7 @@ from stillflow.core.tensor import Operation, Tensor
 from stillflow.formats import graph_edits
 from stillflow.formats.message_files import write_message
 
-_VARIABLE_KEYS = (
+VARIABLE_KEYS = (
     GraphKeys.GLOBAL_VARIABLES,
     GraphKeys.LOCAL_VARIABLES,
     GraphKeys.METRIC_VARIABLES,
@@ -73,7 +73,7 @@ def variable_def(variable: Any, export_scope: str | None = None) -> Any:
 def _add_collection(message: Any, key: str, items: list[Any], scope: str | None) -> None:
     """Leaves out a collection of objects that no message can hold."""
     items = [item for item in items if not isinstance(item, _LISTS["node_list"]) or _lies_in(item, scope)]
-    if key in _VARIABLE_KEYS:
+    if key in VARIABLE_KEYS:
         items = [getattr(item.op, "variable", None) or item if isinstance(item, Tensor) else item for item in items]
         items = [variable_def(x, scope).SerializeToString() for x in items if isinstance(x, Variable)]
     elif key == GraphKeys.SAVERS:

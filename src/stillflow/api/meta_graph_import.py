@@ -10,7 +10,7 @@ from tensorboard.compat.proto import graph_pb2, meta_graph_pb2, saver_pb2, varia
 
 from stillflow.api.framework import GraphKeys
 from stillflow.api.graph_import.graph_def import import_graph_def
-from stillflow.api.meta_graph_export import _VARIABLE_KEYS
+from stillflow.api.meta_graph_export import VARIABLE_KEYS
 from stillflow.api.namespace import export
 from stillflow.api.train.saver import Saver
 from stillflow.api.variables import Variable, global_variables, scoped
@@ -73,7 +73,7 @@ def import_meta_graph(
                     for item in getattr(collection, kind).value:
                         if kind == "node_list":
                             item = graph.as_graph_element(scoped(item, scope))
-                        elif kind == "bytes_list" and key in _VARIABLE_KEYS:
+                        elif kind == "bytes_list" and key in VARIABLE_KEYS:
                             item = variable(item)
                         elif kind == "bytes_list" and key == GraphKeys.SAVERS:
                             item = Saver.from_proto(saver_pb2.SaverDef.FromString(item), scope)

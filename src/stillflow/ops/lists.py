@@ -202,3 +202,29 @@ _define(
     like_first,
     lambda xp, x: Rows([], x.dtype, loose=True) if x.shape is None else xp.broadcast_to(zero(x.dtype), x.shape),
 )
+
+
+def _resize(xp: ArrayModule, items: Any, size: Array) -> Rows:
+    if size < 0:
+        raise ValueError(f"a list cannot have {size} elements")
+    return Rows(rows_of(items)[:size] + [None] * (size - len(items)), items.dtype, loose=True)
+
+
+def _zero_list(xp: ArrayModule, items: Any) -> Rows:
+    rows = [_zero_list(np, x) if isinstance(x, Rows) else x if x is None else np.zeros_like(x) for x in rows_of(items)]
+    return Rows(rows, items.dtype, loose=True)
+
+
+def _loose(items: Spec, *_: Spec) -> Spec:
+    return Spec(items.dtype, None)
+
+
+_define(
+    "_ResizeList",
+    "list: T, size: index",
+    _loose,
+    _resize,
+    (lambda op, grad: apply("_ResizeList", grad, apply("_ListLength", op.inputs[0])), None),
+    compiles=False,
+)
+_define("_ZeroList", "list: T", _loose, _zero_list, compiles=False)

@@ -23,7 +23,7 @@ same(
     ScatterNd Select SelectV2 Selu Sigmoid SigmoidGrad Sign Sin Sinh Slice Softmax SoftmaxCrossEntropyWithLogits
     Softplus Softsign SparseSoftmaxCrossEntropyWithLogits Sqrt SqrtGrad Square SquaredDifference StopGradient Sub Tan
     Tanh TanhGrad TensorScatterAdd TensorScatterSub TensorScatterUpdate Tile Transpose TruncateDiv TruncateMod
-    UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum VarIsInitializedOp Where ZerosLike"""
+    UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum VarIsInitializedOp Where"""
 )
 same("Equal NotEqual Qr AssignAdd AssignSub AssignAddVariableOp AssignSubVariableOp")
 same("Inv", ours="Reciprocal")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from stillflow.api.graph_import import composites, file_ops, fused_gradients, primitives  # noqa: F401
+from stillflow.api.graph_import import composites, file_ops, fused_gradients, primitives, tensor_lists  # noqa: F401
 from stillflow.api.graph_import.converters import CONVERTERS
 from stillflow.api.graph_import.flows import ARRAY_OPS, STACK_OPS
 from stillflow.api.graph_import.nodes import plain_type
@@ -30,7 +30,7 @@ def unsupported_ops(graph_def: Any) -> dict[str, list[str]]:
 def _objections(message: Any) -> list[str]:
     try:
         for attr in message.attr.values():
-            if attr.type:
+            if attr.type and not tensor_lists.is_list(message.op, attr.type):
                 read_dtype(attr.type)
         return list(CONVERTERS[message.op].objections(message))
     except UnsupportedError as error:

@@ -8,7 +8,8 @@ from stillflow.core.block import Block, enclosing
 from stillflow.core.dims import Dims
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.formats.writing import expansions, lists, order, scratch
-from stillflow.formats.writing.constructs import Cycle, Fork, initialized_value
+from stillflow.formats.writing.conditionals import Fork, initialized_value
+from stillflow.formats.writing.loops import Cycle, Trail, gradient_loops
 from stillflow.formats.writing.nodes import Scope, Sheet, Wire
 from stillflow.formats.writing.signatures import signature
 from stillflow.formats.writing.values import Value, list_depths, plain
@@ -22,6 +23,9 @@ class Writer:
     def __init__(self, ops: Sequence[Operation], add_shapes: bool) -> None:
         self.sheet = Sheet(op.name for op in ops)
         self.values: dict[Tensor, Value] = {}
+        self.gradients = gradient_loops(ops)
+        self.trails: dict[Any, Trail] = {}
+        """For each of those gradients."""
         self._add_shapes = add_shapes
         self._depths = list_depths(ops)
         self._gates = order.gates(ops)
@@ -41,7 +45,7 @@ class Writer:
         """The attribute that records the shapes, if they were asked for."""
         if not (self._add_shapes and outputs):
             return {}
-        dims = [() if x.dtype is dtypes.resource or x in self._depths else x.spec.dims for x in outputs]
+        dims = [() if x.dtype is dtypes.resource else None if x in self._depths else x.spec.dims for x in outputs]
         return {"_output_shapes": [*dims, *more]}
 
     def waits(self, op: Operation) -> list[Wire]:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from stillflow.core import dtypes
-from stillflow.formats.writing.nodes import Scope, Wire
+from stillflow.core.dtypes import DType
+from stillflow.formats.writing.nodes import VARIANT, Scope, Wire
 from stillflow.formats.writing.values import ANY_SHAPE, Value, at_depth, plain
 
 
@@ -74,9 +75,11 @@ def _join_like(scope: Scope, items: Value, model: Value, lengths: Value, *, sque
     return plain(scope, filled) if squeeze else _concat(scope, filled)[0]
 
 
-def blank(scope: Scope, size: Any, row_type: int) -> Wire:
+def blank(scope: Scope, size: Any, dtype: DType, depth: int = 1) -> Wire:
     """A list that nothing has been written to."""
-    return scope.node("TensorListReserve", ANY_SHAPE, size, element_dtype=row_type)
+    if depth > 1:
+        return scope.node("TensorListReserve", ANY_SHAPE, size, element_dtype=VARIANT, _innermost_dtype=dtype)
+    return scope.node("TensorListReserve", ANY_SHAPE, size, element_dtype=dtype)
 
 
 RULES: dict[str, Callable[..., Wire | list[Wire]]] = {
@@ -89,6 +92,8 @@ RULES: dict[str, Callable[..., Wire | list[Wire]]] = {
     "_JoinLike": _join_like,
     "_ConcatList": _concat,
     "_StackList": lambda scope, items, *, loose: plain(scope, items),
+    "_ResizeList": lambda scope, items, size: scope.node("TensorListResize", at_depth(scope, items, 1), size.wire),
+    "_ZeroList": lambda scope, items: scope.node("ZerosLike", at_depth(scope, items, 1)),
     "_NoGradient": lambda scope, x: scope.node("ZerosLike", at_depth(scope, x, x.depth)),
 }
 

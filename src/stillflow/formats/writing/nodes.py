@@ -17,6 +17,8 @@ PRODUCER = 134
 """The GraphDef version of TensorFlow 1.15."""
 
 REF, VARIANT = 100, 21
+_NOTES = {"_output_shapes": "list(shape)", "_innermost_dtype": "type"}
+"""Attributes that any op may have."""
 _INTEGERS = frozenset(map(int, dtypes.INTEGER))
 
 
@@ -56,7 +58,7 @@ class Sheet:
         declared = signature(op_type)
         attr = self.message.node.add(name=name, op=op_type, input=inputs, device=self.device).attr
         for key, value in attrs.items():
-            kind = "list(shape)" if key == "_output_shapes" else declared.kinds.get(key) if declared else kind_of(value)
+            kind = _NOTES.get(key) or (declared.kinds.get(key) if declared else kind_of(value))
             if kind:
                 write_attr(attr[key], kind, value)
 

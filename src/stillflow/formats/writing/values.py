@@ -15,6 +15,17 @@ from stillflow.ops.control import Conditional, Loop
 
 ANY_SHAPE = -1
 
+_HAND_LISTS_ON = {
+    "_SetItem",
+    "_ResizeList",
+    "_ZeroList",
+    "_NoGradient",
+    "Identity",
+    "StopGradient",
+    "EnsureShape",
+    "AddN",
+}
+
 
 class Value(NamedTuple):
     wire: Wire
@@ -84,9 +95,9 @@ def _sweeps(op: Operation, stack: Tensor) -> bool:
 def _flows(op: Operation) -> Iterator[tuple[Tensor | None, Tensor, int]]:
     """Where a list comes from, if not from nothing, where it goes, and how much deeper it is there."""
     construct = op.attrs.get("construct")
-    if op.type in ("_NewList", "_CutList", "_SetItem"):
+    if op.type in ("_NewList", "_CutList", "_SetItem", "_ResizeList", "_ZeroList"):
         yield None, op.outputs[0], 1
-    if op.type in ("_SetItem", "_NoGradient", "_IfTaken", "Identity", "StopGradient", "EnsureShape", "AddN"):
+    if op.type in _HAND_LISTS_ON:
         yield from ((x, op.outputs[0], 0) for x in (op.inputs if op.type == "AddN" else op.inputs[:1]))
     elif isinstance(construct, Conditional):
         for pair, output in zip(construct.results, op.outputs, strict=True):

@@ -1,18 +1,17 @@
-"""Our conditionals and loops as TensorFlow's. Each is opened before the first op inside it, and closed at its own."""
+"""Our loops as TensorFlow's. Each is opened before the first op inside it, and closed at its own."""
 
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stillflow.core import dtypes
 from stillflow.core.block import Block
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.formats.writing import lists
-from stillflow.formats.writing.frames import Frame, branches
-from stillflow.formats.writing.nodes import VARIANT, Scope, Wire
+from stillflow.formats.writing.frames import Frame
+from stillflow.formats.writing.nodes import REF, VARIANT, Scope, Wire
 from stillflow.formats.writing.values import Value, at_depth, is_read_by_rows, plain
-from stillflow.ops.control import NO_LIMIT, Conditional, Loop
-from stillflow.ops.shaping import zero
+from stillflow.ops.control import NO_LIMIT, Loop
 
 if TYPE_CHECKING:
     from stillflow.formats.writing.graphs import Writer
@@ -20,44 +19,23 @@ if TYPE_CHECKING:
 _PARALLEL_ITERATIONS = 10
 
 
-class Fork:
-    """A conditional that is being written."""
+class Trail(NamedTuple):
+    """The `Stack` handles on which a loop leaves values for one of its gradients, pass by pass."""
 
-    def __init__(self, writer: "Writer", op: Operation, outer: Scope) -> None:
-        self._writer, self._op, self._outer = writer, op, outer
-        self._conditional: Conditional = op.attrs["construct"]
-        given = self._conditional.predicate
-        predicate = outer.scalar(writer.values[given].wire, given.spec.dims)
-        self._sides = branches(outer, op.name, predicate, writer.waits(op))
+    passes: Wire
+    """It is ready once all has been pushed."""
+    indices: Wire
+    rows: dict[Tensor, Wire]
 
-    def scope(self, block: Block) -> Scope:
-        return self._sides[block is self._conditional.blocks[1]]
 
-    def close(self) -> tuple[list[Value], Wire]:
-        """The outputs, and what to wait for until it has run."""
-        ends = [self._writer.effects(block) for block in self._conditional.blocks]
-        outputs = []
-        for pair, output in zip(self._conditional.results, self._op.outputs, strict=True):
-            merged = self._merge(
-                [self._result(side, x, output) for side, x in zip(self._sides, pair, strict=True)], ends
-            )
-            outputs.append(self._writer.value(output, merged))
-        return outputs, self._merge([side.pivot for side in self._sides], ends)
-
-    def _result(self, side: Scope, given: Tensor | None, output: Tensor) -> Wire:
-        depth, spec = self._writer.depth(output), output.spec
-        if given is not None:
-            return at_depth(side, self._writer.values[given], depth)
-        if depth:
-            return lists.blank(side, 0, VARIANT if depth > 1 else int(spec.dtype))
-        return side.constant(np.broadcast_to(zero(spec.dtype.numpy), [n or 0 for n in spec.dims or ()]), spec.dtype)
-
-    def _merge(self, wires: list[Wire], ends: list[list[Wire]]) -> Wire:
-        results = [
-            side.node("Identity", wire, after=after) if after else side.bring(wire)
-            for side, wire, after in zip(self._sides, wires, ends, strict=True)
-        ]
-        return self._outer.node("Merge", *(wire._replace(scope=self._outer) for wire in results[::-1]))
+def gradient_loops(ops: Sequence[Operation]) -> dict[Block, list[Loop]]:
+    """For the body of a loop, the gradients that stand beside that loop."""
+    found = defaultdict(list)
+    for op in ops:
+        loop = op.attrs.get("construct")
+        if isinstance(loop, Loop) and loop.body.mirror and loop.body.mirror[0].parent is loop.body.parent:
+            found[loop.body.mirror[0]] += [loop] if loop.sequences or loop.stacked else []
+    return found
 
 
 class Cycle:
@@ -69,7 +47,11 @@ class Cycle:
         assert isinstance(loop, Loop)
         overlaps = not op.acts and not _draws(loop)
         self._frame = frame = Frame(outer, op.name, writer.waits(op), _PARALLEL_ITERATIONS if overlaps else 1)
-        self._limit = outer.scalar(writer.values[loop.limit].wire, loop.limit.spec.dims)
+        self._trail = writer.trails.get(loop)
+        self._pops: list[Wire] = []
+        self._limit = (
+            self._trail.passes if self._trail else outer.scalar(writer.values[loop.limit].wire, loop.limit.spec.dims)
+        )
         self._counter = frame.carry(outer.constant(0))
         self._carried = []
         for position, (initial, inside) in enumerate(zip(loop.initial, loop.carried, strict=True)):
@@ -98,7 +80,9 @@ class Cycle:
             writer.values[inside] = writer.value(inside, wire)
             self._finals.append(final)
         self._row = self._pass
-        if loop.reverse:
+        if self._trail:
+            self._row = frame.body.node("Identity", self._pop(self._trail.indices, int(dtypes.int32)))
+        elif loop.reverse:
             self._row = frame.body.node("Sub", self._outer.node("Sub", self._limit, 1), self._pass)
 
     def _verdict(self) -> Wire:
@@ -114,7 +98,11 @@ class Cycle:
 
     def read(self, parameter: Tensor) -> Wire:
         """This pass's row of a sequence."""
-        sequence, outer = self._writer.values[self._loop.sequences[parameter.op.attrs["_position"]]], self._outer
+        given = self._loop.sequences[parameter.op.attrs["_position"]]
+        if self._trail and given in self._trail.rows:
+            kind = VARIANT if self._writer.depth(parameter) else int(given.spec.dtype)
+            return self._pop(self._trail.rows[given], kind)
+        sequence, outer = self._writer.values[given], self._outer
         if not (sequence.depth or sequence.array):
             handle, flow = self._array(sequence, self._limit)
             flow = outer.node(
@@ -123,8 +111,33 @@ class Cycle:
             sequence = sequence._replace(wire=flow, array=(handle, self._limit))
         return lists.item(self._frame.body, sequence, self._row)
 
-    def _array(self, rows: Value, size: Wire | None) -> list[Wire]:
-        attrs: dict[str, Any] = {"dtype": rows.dtype, "element_shape": rows.row_dims, "clear_after_read": False}
+    def _pop(self, stack: Wire, kind: int) -> Wire:
+        self._pops.append(self._frame.body.node("StackPopV2", stack, elem_type=kind))
+        return self._pops[-1]
+
+    def _leave_trail(self, gradient: Loop) -> Trail:
+        """A second counter keeps the pushes in order, and runs them only if the gradient is needed."""
+        writer, frame, pushes = self._writer, self._frame, []
+        inside, passes = frame.split(counter := frame.carry(self._outer.constant(0)))
+
+        def push(wire: Wire) -> Wire:
+            stack = self._outer.node("StackV2", -1, elem_type=wire.type % REF)
+            pushes.append(frame.body.node("StackPushV2", stack, wire, after=[inside]))
+            return stack
+
+        kept = dict(zip(self._loop.stacks, self._loop.stacked, strict=True))
+        once = [x for x, uses in Counter(gradient.sequences).items() if uses == 1 and x in kept]
+        rows = {x: push(at_depth(frame.body, writer.values[kept[x]], max(writer.depth(x) - 1, 0))) for x in once}
+        trail = Trail(passes, push(self._row), rows)
+        frame.update(counter, frame.body.node("Add", inside, 1, after=pushes))
+        return trail
+
+    def _is_only_popped(self, stack: Tensor) -> bool:
+        trails = [self._writer.trails.get(op.attrs.get("construct")) for op in stack.consumers()]
+        return self._op.block is None and is_read_by_rows(stack) and all(t and stack in t.rows for t in trails)
+
+    def _array(self, rows: Value, size: Wire | None, **attrs: Any) -> list[Wire]:
+        attrs |= {"dtype": rows.dtype, "element_shape": rows.row_dims, "clear_after_read": False}
         return self._outer.nodes(
             "TensorArrayV3", [size or self._outer.constant(0)], {**attrs, "dynamic_size": size is None}
         )
@@ -133,7 +146,10 @@ class Cycle:
         """The outputs, and what to wait for until it has run."""
         self._start_body()
         writer, loop, frame = self._writer, self._loop, self._frame
-        frame.update(self._counter, frame.body.node("Add", self._pass, 1), writer.effects(loop.body))
+        frame.update(self._counter, frame.body.node("Add", self._pass, 1, after=self._pops), writer.effects(loop.body))
+        writer.trails.update(
+            (gradient, self._leave_trail(gradient)) for gradient in writer.gradients.get(loop.body, ())
+        )
         for carried, inside, update in zip(self._carried, loop.carried, loop.updates, strict=True):
             frame.update(carried, at_depth(frame.body, writer.values[update], writer.depth(inside)))
         outputs = list(map(writer.value, self._op.outputs, [self._count, *self._finals]))
@@ -143,11 +159,16 @@ class Cycle:
         writer, frame, outer = self._writer, self._frame, self._outer
         size = None if self._loop.condition else self._limit
         rows = writer.value(stack, self._count)
+        if self._is_only_popped(stack):
+            return rows
         given = at_depth(frame.body, writer.values[row], max(rows.depth - 1, 0))
         if rows.depth:
-            start = lists.blank(outer, size or 0, rows.row_type)
+            start = lists.blank(outer, size or 0, rows.dtype, rows.depth)
         else:
-            handle, start = self._array(rows, size)
+            # Only what is kept for a gradient, and the gradient of that, may change shape.
+            mirror = self._loop.body.mirror
+            alike = stack.value_index < self._op.first_kept and not (mirror and mirror[0].mirror)
+            handle, start = self._array(rows, size, identical_element_shapes=alike)
         inside, final = frame.split(carried := frame.carry(start))
         if not rows.depth:
             frame.update(carried, frame.body.node("TensorArrayWriteV3", handle, self._row, given, inside))
@@ -168,12 +189,3 @@ def _draws(construct: Any) -> bool:
             return True
         pending += [op.attrs["construct"] for op in ops if "construct" in op.attrs]
     return False
-
-
-def initialized_value(scope: Scope, variable: Value, initial: Value) -> Wire:
-    """The variable if it has a value, and otherwise the value that it is to start with."""
-    is_resource = variable.wire.type == int(dtypes.resource)
-    ready = scope.node("VarIsInitializedOp" if is_resource else "IsVariableInitialized", variable.wire)
-    yes, no = branches(scope, scope.sheet.prefix, ready)
-    read = yes.node("ReadVariableOp" if is_resource else "Identity", variable.wire, dtype=variable.dtype)
-    return scope.node("Merge", no.bring(initial.wire)._replace(scope=scope), read._replace(scope=scope))

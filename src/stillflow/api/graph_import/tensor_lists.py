@@ -1,0 +1,66 @@
+"""The `TensorList` ops, which exported graphs use for tensor arrays. Each list becomes a loose one."""
+
+from typing import Any
+
+from tensorboard.compat.proto.types_pb2 import DT_VARIANT
+
+from stillflow.api import constants
+from stillflow.api.graph_import.converters import CONVERTERS, Converter, checked
+from stillflow.api.graph_import.nodes import Node
+from stillflow.core import dtypes
+from stillflow.core.dtypes import DType
+from stillflow.core.tensor import Tensor
+from stillflow.ops import lists
+
+
+class _ForLists(Converter):
+    """Its function's `**types` are the node's type attributes, with None for that of a list."""
+
+    def read(self, node: Node) -> dict[str, Any]:
+        names = [name for name, attr in node.message.attr.items() if attr.type]
+        return {name: None if node.message.attr[name].type == DT_VARIANT else node.attr(name) for name in names}
+
+
+def _rule(op_type: str, build: Any, composed: bool = True) -> None:
+    CONVERTERS[op_type] = _ForLists(build, {"element_dtype": DType}, composed)
+
+
+def is_list(op_type: str, dtype: int) -> bool:
+    """Whether it is the type of a list, on an op that can take one."""
+    return dtype == DT_VARIANT and (op_type in ("AddN", "StopGradient") or isinstance(CONVERTERS[op_type], _ForLists))
+
+
+def _reserve(shape: Tensor, size: Tensor, **types: Any) -> Any:
+    if (dtype := types.get("element_dtype") or types.get("_innermost_dtype")) is None:
+        raise ValueError("it does not say what its lists hold")
+    if shape.spec.rank == 1 and shape.spec.value is not None and shape.spec.value.min(initial=0) >= 0:
+        return lists.as_loose(constants.zeros([size, *shape.spec.value.tolist()], dtype))
+    return checked("_NewList", size, dtype=dtype, loose=True)
+
+
+def _get_item(items: Tensor, index: Tensor, shape: Tensor, **_: Any) -> Any:
+    """With a whole shape, an element that was never written is zero."""
+    if shape.spec.rank == 0 or (shape.spec.value is not None and shape.spec.value.min(initial=0) < 0):
+        return checked("_Item", items, index, loose=True)
+    return checked("_ItemLike", items, index, constants.zeros(shape, items.spec.dtype))
+
+
+def _concat(items: Tensor, shape: Tensor, leading: Tensor, **_: Any) -> Any:
+    joined, lengths = checked("_ConcatList", items, loose=True)
+    return joined, checked("Cast", lengths, DstT=dtypes.int64)
+
+
+def _zeros_like(x: Tensor, *, name: str, **types: Any) -> Any:
+    return checked("ZerosLike" if types.get("T", True) else "_ZeroList", x, name=name)
+
+
+_rule("TensorListReserve", _reserve)
+_rule("TensorListGetItem", _get_item)
+_rule("TensorListSetItem", lambda *inputs, **_: checked("_SetItem", *inputs, loose=True, grows=False))
+_rule("TensorListLength", lambda items: checked("_ListLength", items))
+_rule("TensorListResize", lambda items, size: checked("_ResizeList", items, size))
+_rule("TensorListStack", lambda items, shape, **_: checked("_StackList", items, loose=True))
+_rule("TensorListFromTensor", lambda x, shape, **_: lists.as_loose(x))
+_rule("TensorListSplit", lambda x, shape, lengths, **_: checked("_CutList", x, lengths, squeeze=False))
+_rule("TensorListConcatV2", _concat)
+_rule("ZerosLike", _zeros_like, composed=False)
