@@ -58,6 +58,10 @@ EXTRA = {
         empty = tf.TensorArray(tf.float32, 0, dynamic_size=True)
         run([empty.stack(), empty.write(0, f(2)).stack(), empty.size()])
     """,
+    "printing": """
+        x = f(2)
+        run(tf.print("x is", x, [x]))
+    """,
     "quantiles": """
         run(tf.distributions.Normal(0.0, 1.0).quantile(feed([0, 1e-30, 0.01, 0.4999, 0.5, 0.7, 0.999999, 1])))
     """,
@@ -74,7 +78,7 @@ def _name(element, graph):
     return graph.as_graph_element(element).name
 
 
-def transcript(case, loose=False):
+def transcript(case, loose=False, orders=2):
     """The graph, and for each run that succeeded the names of its fetches, its feeds, and its results."""
     graphs, runs, run = [], [], tf.Session.run
 
@@ -90,7 +94,7 @@ def transcript(case, loose=False):
         return results
 
     with mock.patch.object(tf.Session, "run", spy):
-        failed = "error" in harness.observe(tf, "tf.get_default_graph().seed = 1\n" + case, loose)
+        failed = "error" in harness.observe(tf, "tf.get_default_graph().seed = 1\n" + case, loose, orders)
     return None if failed or len(set(graphs)) != 1 else (graphs[0].graph, runs)
 
 

@@ -29,12 +29,13 @@ class Trail(NamedTuple):
 
 
 def gradient_loops(ops: Sequence[Operation]) -> dict[Block, list[Loop]]:
-    """For the body of a loop, the gradients that stand beside that loop."""
+    """For the body of a loop, the first derivatives that stand beside it. These get stacks, as in TensorFlow."""
     found = defaultdict(list)
     for op in ops:
         loop = op.attrs.get("construct")
-        if isinstance(loop, Loop) and loop.body.mirror and loop.body.mirror[0].parent is loop.body.parent:
-            found[loop.body.mirror[0]] += [loop] if loop.sequences or loop.stacked else []
+        if isinstance(loop, Loop) and loop.body.mirror and (loop.sequences or loop.stacked):
+            forward = loop.body.mirror[0]
+            found[forward] += [loop] if forward.parent is loop.body.parent and not forward.mirror else []
     return found
 
 
