@@ -58,7 +58,7 @@ def freeze_graph_with_def_protos(
     def values(names: list[str]) -> Any:
         with Graph().as_default() as graph, Session() as session:
             saver = import_meta_graph(meta_graph)
-            if not meta_graph.HasField("saver_def"):
+            if saver is None or not meta_graph.HasField("saver_def"):
                 saved = filter(CheckpointReader(input_checkpoint).has_tensor, names)
                 saver = Saver({name: graph.get_tensor_by_name(f"{name}:0") for name in saved}, allow_empty=True)
             saver.restore(session, input_checkpoint)

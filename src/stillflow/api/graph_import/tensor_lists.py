@@ -1,14 +1,13 @@
-"""The `TensorList` ops, which exported graphs use for tensor arrays. Each list becomes a loose one."""
+"""What exported graphs use for tensor arrays, the `TensorList` ops, and for `tf.print`. Each list is a loose one."""
 
 from typing import Any
 
 from tensorboard.compat.proto.types_pb2 import DT_VARIANT
 
 from stillflow.api import constants
-from stillflow.api.graph_import.converters import CONVERTERS, Converter, checked
+from stillflow.api.graph_import.converters import CONVERTERS, Converter, checked, same
 from stillflow.api.graph_import.nodes import Node
 from stillflow.core import dtypes
-from stillflow.core.dtypes import DType
 from stillflow.core.tensor import Tensor
 from stillflow.ops import lists
 
@@ -22,7 +21,7 @@ class _ForLists(Converter):
 
 
 def _rule(op_type: str, build: Any, composed: bool = True) -> None:
-    CONVERTERS[op_type] = _ForLists(build, {"element_dtype": DType}, composed)
+    CONVERTERS[op_type] = _ForLists(build, ["element_dtype"], composed)
 
 
 def is_list(op_type: str, dtype: int) -> bool:
@@ -64,3 +63,5 @@ _rule("TensorListFromTensor", lambda x, shape, **_: lists.as_loose(x))
 _rule("TensorListSplit", lambda x, shape, lengths, **_: checked("_CutList", x, lengths, squeeze=False))
 _rule("TensorListConcatV2", _concat)
 _rule("ZerosLike", _zeros_like, composed=False)
+
+same("StringFormat", "template placeholder summarize")

@@ -30,7 +30,7 @@ class Trail(NamedTuple):
 
 def gradient_loops(ops: Sequence[Operation]) -> dict[Block, list[Loop]]:
     """For the body of a loop, the first derivatives that stand beside it. These get stacks, as in TensorFlow."""
-    found = defaultdict(list)
+    found: dict[Block, list[Loop]] = defaultdict(list)
     for op in ops:
         loop = op.attrs.get("construct")
         if isinstance(loop, Loop) and loop.body.mirror and (loop.sequences or loop.stacked):
