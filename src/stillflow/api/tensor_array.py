@@ -18,6 +18,12 @@ from stillflow.ops import common, lists
 from stillflow.ops.shaping import zero
 
 
+def padded(rows: Tensor, size: Tensor) -> Tensor:
+    """An array of this size whose first elements are the rows."""
+    spare = common.join([size - arrays.shape(rows)[0]], arrays.shape(rows)[1:])
+    return common.join(rows, apply("Fill", spare, zero(rows.spec.dtype.numpy)))
+
+
 @export("TensorArray")
 class TensorArray(Composite):
     """A write returns a new array and leaves this one as it was. An element can be read any number of times."""
@@ -135,11 +141,9 @@ class TensorArray(Composite):
         """Writes the rows of the value from position 0 on."""
         with op_scope(name, "TensorArrayUnstack", self.flow, value):
             rows = self._admit(value, stacked=True)
-            count = arrays.shape(rows)[0]
             if self._loose or not self._is_new:
-                return self.scatter(common.axes_below(count), rows)
-            spare = common.join([self.size() - count], arrays.shape(rows)[1:])
-            return self._changed(common.join(rows, apply("Fill", spare, zero(self.dtype.numpy))))
+                return self.scatter(common.axes_below(arrays.shape(rows)[0]), rows)
+            return self._changed(padded(rows, self.size()))
 
     def split(self, value: TensorLike, lengths: TensorLike, name: str | None = None) -> "TensorArray":
         """Writes pieces of the value, cut along its first axis."""

@@ -25,14 +25,14 @@ def inputs():
 
 
 def recurrent():
-    """Embeddings, two recurrent layers with dropout, sequence lengths, and batch normalization under a flag."""
+    """Embeddings, two recurrent layers, dropout, sequence lengths, and batch normalization under a flag."""
     x, training = inputs(), tf.placeholder_with_default(False, [], name="training")
     ids = tf.argmax(x, 2)
     lengths = 2 + tf.cast(x[:, 0, 0] > 0, tf.int32)
     embedded = tf.nn.embedding_lookup(weights(2, 2), ids) + x
     keep = tf.cond(training, lambda: tf.constant(0.8), lambda: tf.constant(1.0))
-    cell = CELLS.DropoutWrapper(CELLS.BasicLSTMCell(2), output_keep_prob=keep)
-    outputs, _ = tf.nn.dynamic_rnn(cell, embedded, lengths, dtype=tf.float32, scope="first")
+    outputs, _ = tf.nn.dynamic_rnn(CELLS.BasicLSTMCell(2), embedded, lengths, dtype=tf.float32, scope="first")
+    outputs = tf.nn.dropout(outputs, keep)
     images = tf.layers.batch_normalization(outputs[:, :, None, :], training=training, fused=True)
     _, state = tf.nn.dynamic_rnn(CELLS.BasicRNNCell(2), images[:, :, 0, :], dtype=tf.float32, scope="second")
     return tf.layers.batch_normalization(state, training=training)

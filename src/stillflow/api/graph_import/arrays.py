@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from stillflow.api import arrays, constants
 from stillflow.api.graph_import.flows import WRITES, Flow
 from stillflow.api.graph_import.nodes import Edge, Node
-from stillflow.api.tensor_array import TensorArray
+from stillflow.api.tensor_array import TensorArray, padded
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
@@ -19,8 +19,10 @@ if TYPE_CHECKING:
 
 def bare(tensor: Tensor) -> Tensor:
     """Without the Identity ops that merely pass it on inside a branch or loop."""
-    while (op := tensor.op).type == "Identity" and op.block and not (op.control_inputs or op.inputs[0].is_handle):
-        tensor = op.inputs[0]
+    while (op := tensor.op).type in ("Identity", "IdentityN") and op.block and not op.control_inputs:
+        if op.inputs[tensor.value_index].is_handle:
+            break
+        tensor = op.inputs[tensor.value_index]
     return tensor
 
 
@@ -59,6 +61,10 @@ class Arrays:
         if flow and not flow.is_gradient and places[node] is places[flow.array]:
             self._fullest[flow.array] = self.builder.values[Edge(node)]
 
+    def size(self, array: Node) -> Tensor:
+        """Of an array that does not grow. Its elements need not be there for that."""
+        return self.builder.value(array.input(0))
+
     def create(self, node: Node) -> Tensor:
         uses, element = self._uses.get(node, set()), node.attr("element_shape")
         # Graphs before 1.5 do not say whether the elements are alike. They are if they come or go as one tensor.
@@ -74,6 +80,8 @@ class Arrays:
         new = self._new[flow.array]
         if kind == "Close":
             return new.close()
+        if kind == "Size" and not new.dynamic_size:
+            return self.size(flow.array)
         inputs = list(map(self.builder.value, node.inputs[1:-1]))
         if flow.is_gradient:
             model = new._with_components([self.builder.bring(self._fullest[flow.array])])
@@ -85,7 +93,9 @@ class Arrays:
                 return apply("AddN", self.builder.value(node.inputs[-1], flow), written) if earlier else written
             return self._gradient_of_write(model, self.builder.value(node.inputs[-1], flow), kind, *inputs)
         array = new._with_components([self.builder.value(node.inputs[-1], flow)])
-        array._is_new = bare(array.flow) is new.flow
+        fills = kind == "Unpack" or (kind == "Scatter" and _counts_up_to(inputs[0]) is not None)
+        if fills and bare(array.flow) is new.flow and not array._loose:
+            return padded(array._admit(inputs[-1], stacked=True), self.size(flow.array))
         result = self._use(array, kind, *inputs)
         if kind in ("Gather", "Pack") and (element := node.attr("element_shape")) is not None:
             result.set_shape((None, *element))
@@ -109,7 +119,7 @@ class Arrays:
             case "Unpack", (value,):
                 return array.unstack(value).flow
             case "Scatter", (indices, value):
-                return (array.scatter(indices, value) if _counts_up_to(indices) is None else array.unstack(value)).flow
+                return array.scatter(indices, value).flow
             case "Concat", ():
                 joined, lengths = apply("_ConcatList", array.flow, loose=array._loose)
                 joined.set_shape(array._element[0] and (None, *array._element[0][1:]))

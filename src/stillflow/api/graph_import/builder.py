@@ -70,6 +70,8 @@ class Builder:
         self.arrays = Arrays(self)
         self.widened = False
         """The shape of a loop variable was assumed and has not held, so that all must be built again."""
+        self.sums: set[Node] = set()
+        """The additions that total a gradient over the passes of a loop. As AddN, their products leave the loop."""
         self._given = given
         self._loops: dict[Frame, Loop] = {}
         self._open: list[Loop] = []
@@ -107,6 +109,10 @@ class Builder:
         if tensor.op.block in visible:
             return tensor
         tensor = variable.outputs[0] if tensor.is_handle and (variable := variable_behind(tensor)) else bare(tensor)
+        if tensor.op.type == "Shape" and any(b.owner and b.owner.type == "While" for b in enclosing(tensor.op.block)):
+            # Taken here, the shape is a constant even if the number of passes is not.
+            shape: Tensor = apply("Shape", self.bring(tensor.op.inputs[0]), **tensor.op.attrs)
+            return shape
         crossed = []
         while (block := tensor.op.block) not in visible:
             if block is None or block.owner is None:
@@ -196,7 +202,7 @@ class Builder:
             self.values[Edge(node, 1)] = self.ops[node].inputs[1]
         elif node in self.flows.targets:
             self.add(node, functools.partial(self.arrays.use, node), composed=True)
-        elif flow and node.type in SUMS:
+        elif node in self.sums or (flow and node.type in SUMS):
             self.add(node, lambda name: apply("AddN", *(self.value(edge, flow) for edge in node.inputs), name=name))
         elif node.type in ("Identity", "Merge") or flow:
             if not self.flows.is_handle(source := self.places.certain.get(node) or node.input(0)):

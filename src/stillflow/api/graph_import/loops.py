@@ -16,6 +16,7 @@ from stillflow.core.errors import UnsupportedError
 from stillflow.core.tensor import Tensor
 from stillflow.ops.common import axes_below
 from stillflow.ops.control import NO_LIMIT, Loop, variable_behind
+from stillflow.runtime import row_rewrites  # noqa: F401
 
 if TYPE_CHECKING:
     from stillflow.api.graph_import.builder import Builder
@@ -115,6 +116,10 @@ class LoopBuilder:
         counts = getattr(value, "shape", None) == () and value.dtype == "int32" and value == 1
         return None if not counts else -1 if update.type == "Sub" else 1
 
+    def _is_total(self, merge: Node) -> bool:
+        update = self.updates[merge].node
+        return update.type in SUMS and self.switches.get(update.input(0).node) is merge
+
     def _comparisons(self) -> list[Node]:
         """The parts of the condition, if it only compares counters with bounds that no pass changes."""
         node = self.verdict.node
@@ -170,6 +175,8 @@ class LoopBuilder:
                 if loop.verdict.spec.dtype is not dtypes.bool_:
                     raise ValueError(f"the condition of {self.frame} is no bool")
         self._bind(inside)
+        if replayed:
+            builder.sums |= {update.node for merge, update in self.updates.items() if self._is_total(merge)}
         with loop.inside(loop.body):
             builder.add_all(self._body(tested), self.frame)
             updates = [builder.value(self.updates[merge], self.flows.carried.get(merge)) for merge in carried]
@@ -219,10 +226,10 @@ class LoopBuilder:
             return None
         if not (elements.op.type == "_NoGradient" if adds else elements is carried and self._is_new(merge)):
             return None
-        size = apply("_ListLength", initial)
+        size = self.builder.arrays.size(self.flows.carried[merge].array)
         places = apply("GatherV2", axes_below(size), loop.expose(index), 0)  # This refuses an index outside the array.
         rows = apply("UnsortedSegmentSum", loop.expose(row), places, size)
-        return apply("AddN", initial, rows) if adds else rows
+        return apply("AddN", initial, rows) if adds and initial.op.type != "_NoGradient" else rows
 
     def _is_new(self, merge: Node) -> bool:
         flow = self.flows.carried[merge]
