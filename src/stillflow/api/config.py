@@ -58,10 +58,16 @@ def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
     return [LogicalDevice(f"/job:localhost/replica:0/task:0/device:{kind}:0", kind) for kind in _kinds(device_type)]
 
 
-@export("config.experimental_list_devices")
+@export("config.experimental_list_devices", "contrib.eager.list_devices")
 def list_device_names() -> list[str]:
     """The names of the logical devices."""
     return [device.name for device in list_logical_devices()]
+
+
+@export("contrib.eager.num_gpus")
+def num_gpus() -> int:
+    """1 if stillflow would use a GPU, and otherwise 0."""
+    return len(_kinds("GPU"))
 
 
 def _check_known(device: Any) -> None:
