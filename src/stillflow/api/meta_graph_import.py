@@ -77,6 +77,8 @@ def import_meta_graph(
                             item = variable(item)
                         elif kind == "bytes_list" and key == GraphKeys.SAVERS:
                             item = Saver.from_proto(saver_pb2.SaverDef.FromString(item), scope)
+                        elif kind == "bytes_list" and scope:  # TensorFlow takes any text for a name.
+                            item = scoped(item.decode(errors="replace"), scope)
                         graph.add_to_collection(key, item)
                 except (DecodeError, KeyError) as error:
                     raise ValueError(f"cannot import the collection {key!r}: {error.args[0]}") from None

@@ -116,7 +116,7 @@ class Variable(Operand):
                 raise ValueError(f"the initial value {value} needs a known shape, or else validate_shape=False")
             dims = as_dims(shape) if shape is not None else value.spec.dims if validate_shape or use_resource else None
             dims_.merge(value.spec.dims, as_dims(expected_shape))
-            self.initial_value = value
+            self.initial_value: Any = value
             self._build(scope, dims, validate_shape, caching_device)
         self.op.variable = self
         names = [GraphKeys.GLOBAL_VARIABLES] if collections is None else collections
@@ -131,7 +131,7 @@ class Variable(Operand):
         if not self.handle.is_handle:
             raise ValueError(f"{self.handle.name!r} is said to be a variable, but is a {self.op.type} op")
         name = message.initial_value_name
-        self.initial_value: Any = graph.get_tensor_by_name(scoped(name, scope)) if name else None
+        self.initial_value = graph.get_tensor_by_name(scoped(name, scope)) if name else None
         self.serial, self.trainable, self.constraint = next(_serials), message.trainable, None
         self.synchronization = VariableSynchronization(message.synchronization)
         self.aggregation = VariableAggregation(message.aggregation)

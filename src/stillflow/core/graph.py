@@ -191,9 +191,10 @@ class Graph:
                     counts[f"{key}_{number}"] = 1
         return f"{name}_{number}" if number else name
 
-    def reserve_names(self, names: list[str]) -> list[str]:
+    def reserve_names(self, names: list[str], are_new: bool = False) -> list[str]:
         """Sets whole names aside for later ops. One that an op or its scope has already is numbered."""
-        taken = {name[: cut.start()] for name in self._operations for cut in re.finditer("/|$", name)}
+        existing = () if are_new else self._operations
+        taken = {name[: cut.start()] for name in existing for cut in re.finditer("/|$", name)}
         avoided = taken.union(names)
         reserved = []
         for name in names:

@@ -84,7 +84,7 @@ def early():
 
 
 def functions():
-    """Branches, loops and calls as functions, with tensor lists."""
+    """Branches, loops and calls as functions, with tensor lists. Only the call is differentiated."""
     tf.enable_control_flow_v2()
     x, w, calls = inputs(), weights(2), tf.Variable(0.0, trainable=False)
 
@@ -94,7 +94,8 @@ def functions():
         return tf.tanh(y * w) + calls
 
     y = tf.cond(x[0, 0, 0] > 0, lambda: x * w, lambda: tf.sin(x))
-    return squash(tf.nn.dynamic_rnn(CELLS.BasicRNNCell(2), y, dtype=tf.float32)[0][:, -1])
+    states = tf.nn.dynamic_rnn(CELLS.BasicRNNCell(2), x, dtype=tf.float32)[0]
+    return squash(tf.stop_gradient(states + y)[:, -1])
 
 
 def write(model):

@@ -140,7 +140,7 @@ class Arrays:
     def _gradient_of_write(self, model: TensorArray, gradient: Tensor, kind: str, *inputs: Tensor) -> Any:
         if model._loose:
             if kind == "Read":
-                return apply("_ItemLike", gradient, *inputs, model.read(*inputs))
+                return apply("_ItemLike", gradient, *inputs, model.read(inputs[0]))
             if kind == "Concat":
                 joined, lengths = self._use(model, kind)
                 return apply("_JoinLike", gradient, joined, lengths, squeeze=False), lengths

@@ -2,27 +2,26 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 from stillflow.api.graph_import.arrays import Arrays, bare
+from stillflow.api.graph_import.calls import build_call
 from stillflow.api.graph_import.converters import CONVERTERS
-from stillflow.api.graph_import.flows import SUMS, Flow, Flows
+from stillflow.api.graph_import.flows import SUMS, Flow
+from stillflow.api.graph_import.layout import Layout
 from stillflow.api.graph_import.loops import LoopBuilder
 from stillflow.api.graph_import.nodes import Edge, Node, closure
 from stillflow.api.graph_import.places import (
     Frame,
     Join,
     Place,
-    Places,
     Side,
     Unit,
-    downstream_of_effects,
     members,
 )
 from stillflow.api.graph_import.primitives import as_handle
 from stillflow.core import dims as dims_
-from stillflow.core import registry
 from stillflow.core.apply import apply, convert
 from stillflow.core.block import enclosing
 from stillflow.core.dims import Dims
@@ -35,31 +34,6 @@ _FIRST_WITH_SCALAR_PLACEHOLDERS = 22
 """Before this version of the format, a placeholder's empty shape meant any shape."""
 
 
-class Layout:
-    """All that is known of the nodes before any is built."""
-
-    def __init__(self, nodes: list[Node], producer: int) -> None:
-        self.places, self.producer = Places(nodes), producer
-        self.nodes = nodes = self.places.untangled(nodes)
-        self.flows = Flows(nodes)
-        self.acting = downstream_of_effects(nodes, filter(_acts, nodes))
-        self.used = {edge for node in nodes for edge in node.inputs}
-        self.replayed: dict[Frame, Frame] = {}
-        """For the gradient of a loop, that loop."""
-        for pop, push in self.flows.pushes.items():
-            backward, forward = (self.places.of[node].frames() for node in (pop, push))
-            pairs = [(b, f) for b, f in zip(backward, forward, strict=False) if b is not f]
-            if len(backward) != len(forward) or not pairs or any(self.replayed.setdefault(b, f) != f for b, f in pairs):
-                raise UnsupportedError(f"stillflow has stacks only as loops' gradients use them, unlike {pop}")
-        self.invariants: dict[Node, Dims] = {}
-        """The shapes of the loop variables that have turned out to change."""
-
-
-def _acts(node: Node) -> bool:
-    definition = registry.OPS.get(node.type)
-    return node.type in ("Assert", "CheckNumerics") or bool(definition and (definition.refs or definition.effect))
-
-
 class Builder:
     def __init__(self, layout: Layout, names: Mapping[Node, str], given: Mapping[Node, Tensor | Operation]) -> None:
         self.layout, self.names, self.graph = layout, names, get_default_graph()
@@ -68,8 +42,6 @@ class Builder:
         self.values = {Edge(node): value for node, value in given.items() if isinstance(value, Tensor)}
         self.ops = {node: value.op if isinstance(value, Tensor) else value for node, value in given.items()}
         self.arrays = Arrays(self)
-        self.widened = False
-        """The shape of a loop variable was assumed and has not held, so that all must be built again."""
         self.sums: set[Node] = set()
         """The additions that total a gradient over the passes of a loop. As AddN, their products leave the loop."""
         self._given = given
@@ -173,9 +145,11 @@ class Builder:
                 made = apply("Identity", made, name=name) if isinstance(made, Tensor) else _bundle(list(made), name)
             op = self.ops[node] = made if isinstance(made, Operation) else (made[0] if type(made) is list else made).op
             self.values.update({Edge(node, port): tensor for port, tensor in enumerate(op.outputs)})
-            if node not in self.flows.carried and node not in self.flows.targets and node.type != "TensorArray":
-                for tensor, dims in zip(op.outputs, node.attr("_output_shapes", ()), strict=False):
-                    tensor.set_shape(dims if node.type != "VarHandleOp" and not tensor.is_handle else None)
+            # The shapes that a file gives for flows, lists and handles are not those of what they hold.
+            for tensor, dims in zip(op.outputs, node.attr("_output_shapes", ()), strict=False):
+                is_list = self.flows.of(Edge(node, tensor.value_index)) or (self.layout.has_lists and dims == ())
+                if not (is_list or tensor.is_handle or node.type == "TensorArray"):
+                    tensor.set_shape(dims)
         self.arrays.note(node)
 
     def forward(self, node: Node) -> None:
@@ -207,6 +181,8 @@ class Builder:
         elif node.type in ("Identity", "Merge") or flow:
             if not self.flows.is_handle(source := self.places.certain.get(node) or node.input(0)):
                 self.add(node, lambda name: self.identity(self.value(source, flow), name))
+        elif self.layout.is_call(node):
+            self.add(node, functools.partial(build_call, self, node))
         elif node.type not in CONVERTERS:
             raise ValueError(f"{node} has no place in the structure of a loop")
         else:
@@ -215,7 +191,8 @@ class Builder:
     def _convert(self, node: Node, **name: str) -> Any:
         converter = CONVERTERS[node.type]
         attrs = converter.read(node)
-        if node.type == "Placeholder" and self.layout.producer < _FIRST_WITH_SCALAR_PLACEHOLDERS:
+        producer = self.layout.library.graph_def.versions.producer
+        if node.type == "Placeholder" and producer < _FIRST_WITH_SCALAR_PLACEHOLDERS:
             attrs["shape"] = attrs["shape"] or None
         key = node.attr("shared_name") and (node.type, node.attr("container", ""), node.attr("shared_name"))
         if key in self._shared:
@@ -226,7 +203,22 @@ class Builder:
         return made
 
     def is_repeatable(self, node: Node) -> bool:
-        return not (_acts(node) or "seed" in node.message.attr or node.type in ("Enter", "StackPush", "StackPop"))
+        random = node.type in CONVERTERS and "seed" in CONVERTERS[node.type].takes
+        return not (random or self.layout.acts(node) or node.type in ("Enter", "StackPush", "StackPop"))
+
+    def call(self, name: str, inputs: list[Tensor]) -> list[Tensor]:
+        """Builds a function in place. After its results comes a tensor that waits for its effects."""
+        layout, arguments, results, _ = self.layout.function(name)
+        if len(inputs) != len(arguments):
+            raise ValueError(f"the function {name!r} takes {len(arguments)} arguments, not {len(inputs)}")
+        scope = self.graph.unique_name("call")
+        names = self.graph.reserve_names([f"{scope}/{node.name}" for node in layout.nodes], are_new=True)
+        inner = Builder(layout, dict(zip(layout.nodes, names, strict=True)), dict(zip(arguments, inputs, strict=True)))
+        inner.add_all(layout.nodes)
+        effects = [inner.ops[node] for node in layout.effects if layout.places.of[node] is layout.places.top]
+        with self.graph.scopes.override(control_inputs=tuple(effects)):
+            done = self.identity(convert(True))
+        return [*map(inner.value, results), done]
 
     # Branches
 
@@ -309,13 +301,17 @@ class Builder:
         """The loop whose body itself is being built."""
         return self._open[-1] if self._open and self._open[-1].body is self.graph.scopes.block else None
 
-    def invariant(self, merge: Node, initial: Tensor) -> Dims:
+    def invariant(self, merge: Hashable, initial: Tensor) -> Dims:
         """The shape to assume for a loop variable. The file does not say, so it is the first one until that fails."""
-        return None if merge in self.flows.carried else self.layout.invariants.get(merge, initial.spec.dims)
+        return (
+            None
+            if merge in self.flows.carried
+            else dims_.join(self.layout.invariants.get(merge, initial.spec.dims), initial.spec.dims)
+        )
 
-    def check_invariant(self, merge: Node, assumed: Dims, found: Dims) -> None:
+    def check_invariant(self, merge: Hashable, assumed: Dims, found: Dims) -> None:
         if (wider := dims_.join(assumed, found)) != assumed:
-            self.layout.invariants[merge], self.widened = wider, True
+            self.layout.invariants[merge] = wider
 
 
 def _bundle(tensors: list[Any], name: str) -> Any:

@@ -4,11 +4,13 @@ import contextlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tensorboard.compat.proto import graph_pb2, node_def_pb2
+from tensorboard.compat.proto import graph_pb2
 
 from stillflow.api.arguments import refuse
-from stillflow.api.graph_import.builder import Builder, Layout
-from stillflow.api.graph_import.nodes import Edge, Node, in_order, link, split_input
+from stillflow.api.graph_import.builder import Builder
+from stillflow.api.graph_import.layout import Layout, stand_in
+from stillflow.api.graph_import.library import Library
+from stillflow.api.graph_import.nodes import Edge, Node, link, split_input
 from stillflow.api.graph_import.support import unsupported_ops
 from stillflow.api.namespace import export
 from stillflow.core.apply import convert
@@ -52,16 +54,17 @@ def import_graph_def(
     if missing := unsupported_ops(graph_def):
         listed = "".join(f"\n  {kind}, in {_some(names)}" for kind, names in missing.items())
         raise UnsupportedError(f"stillflow cannot import the graph, because it lacks these ops:{listed}")
+    (library := Library(graph_def)).check_size()
     graph = get_real_graph() if get_default_graph().is_eager else graph_of(mapped.values())
     with graph.as_default(), graph.transaction(), graph.scopes.override(origin=Origin.of_caller()):
         with graph.name_scope("import" if name is None else name) as prefix, graph.name_scope(prefix and "_inputs"):
             given = {key: _replacement(graph, key, value, prefix) for key, value in mapped.items()}
-        stand_ins = {key: Node(node_def_pb2.NodeDef(name=key[0], op="_Given"), -1 - i) for i, key in enumerate(given)}
+        stand_ins = {key: stand_in(key[0], i) for i, key in enumerate(given)}
         nodes = link(graph_def.node, stand_ins)
         used = {need for node in nodes.values() for need in node.needs}
         if absent := [node.name for node in stand_ins.values() if node.name not in nodes and node not in used]:
             raise ValueError(f"input_map names inputs that are not in the graph: {absent}")
-        layout = Layout(in_order([*stand_ins.values(), *nodes.values()]), graph_def.versions.producer)
+        layout = Layout([*stand_ins.values(), *nodes.values()], library)
         names = dict(zip(nodes.values(), graph.reserve_names([prefix + name for name in nodes]), strict=True))
         version = graph.version
         builder = _build(graph, layout, names, {stand_ins[key]: value for key, value in given.items()})
@@ -120,13 +123,13 @@ def _build(graph: Graph, layout: Layout, names: dict[Node, str], given: dict[Nod
     """Builds until the shapes that were assumed for the loops' variables have held."""
     while True:
         with contextlib.suppress(_WidenedError), graph.transaction():
-            builder = Builder(layout, names, given)
+            builder, assumed = Builder(layout, names, given), dict(layout.invariants)
             try:
                 builder.add_all(layout.nodes)
             except ValueError:
-                if not builder.widened:
+                if layout.invariants == assumed:
                     raise
-            if builder.widened:
+            if layout.invariants != assumed:
                 raise _WidenedError
             return builder
 

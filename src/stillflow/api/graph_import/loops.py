@@ -83,7 +83,7 @@ class LoopBuilder:
         return path, edge
 
     def _waits(self, nodes: list[Node], merge: Node) -> bool:
-        """Whether the nodes wait for an effect of the pass. For one from outside, the variable's first value can wait."""
+        """Whether the nodes wait for an effect of the pass. For an outer one, the first value can wait."""
         controls = [control for node in nodes for control in node.controls if control in self.builder.acting]
         outer = [c.input(0) for c in controls if c.type == "Identity" and is_invariant(c.input(0).node)]
         self._awaited[merge].update(dict.fromkeys(outer))

@@ -124,7 +124,7 @@ class Places:
             return self._merged(node, inputs)
         places = [*inputs, *(self.of[control] for control in node.controls)]
         if node.type == "ControlTrigger":  # It runs whichever branches are taken.
-            places = [(place.frames() or [self.top])[0] for place in places]
+            places = [next(iter(place.frames()), self.top) for place in places]
         place = self._innermost(node, places)
         if node.type == "Enter":
             return self._entered(node, place)
@@ -212,9 +212,9 @@ class Places:
         ordered: dict[Unit, set[Unit]] = {}
         joined: dict[Unit, Unit] = {}
         for wave in waves(needs, lambda unit: (self.is_join(unit), unit.position)):
-            for unit, parts in self._grouped(wave):
-                ordered[unit] = {joined[need] for part in parts for need in needs[part]}
-                joined.update(dict.fromkeys(parts, unit))
+            for whole, parts in self._grouped(wave):
+                ordered[whole] = {joined[need] for part in parts for need in needs[part]}
+                joined.update(dict.fromkeys(parts, whole))
         return ordered
 
     def _grouped(self, wave: list[Node | Frame]) -> Iterator[tuple[Unit, list[Node] | list[Node | Frame]]]:

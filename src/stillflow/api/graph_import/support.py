@@ -3,9 +3,10 @@
 from collections import defaultdict
 from typing import Any
 
-from stillflow.api.graph_import import composites, file_ops, fused_gradients, primitives, tensor_lists  # noqa: F401
+from stillflow.api.graph_import import composites, file_ops, fused_gradients, primitives, sparse_ops, tensor_lists  # noqa: F401
 from stillflow.api.graph_import.converters import CONVERTERS
 from stillflow.api.graph_import.flows import ARRAY_OPS, STACK_OPS
+from stillflow.api.graph_import.library import CALLS, Library
 from stillflow.api.graph_import.nodes import plain_type
 from stillflow.core.errors import UnsupportedError
 from stillflow.formats.tensors import read_dtype
@@ -16,14 +17,14 @@ _STRUCTURE |= ARRAY_OPS | STACK_OPS
 
 def unsupported_ops(graph_def: Any) -> dict[str, list[str]]:
     """For each op type that stillflow lacks, or lacks "with" some attribute or dtype, the names of its nodes."""
-    found = defaultdict(list)
-    for message in graph_def.node:
-        if plain_type(message.op) in _STRUCTURE:
+    found, library = defaultdict(list), Library(graph_def)
+    for name, message in library.messages():
+        if plain_type(message.op) in _STRUCTURE or message.op in CALLS or message.op in library.functions:
             continue
         if message.op not in CONVERTERS:
-            found[message.op].append(message.name)
+            found[message.op].append(name)
         elif objections := _objections(message):
-            found[f"{message.op} with {', '.join(objections)}"].append(message.name)
+            found[f"{message.op} with {', '.join(objections)}"].append(name)
     return dict(sorted(found.items()))
 
 
@@ -35,3 +36,5 @@ def _objections(message: Any) -> list[str]:
         return list(CONVERTERS[message.op].objections(message))
     except UnsupportedError as error:
         return [str(error).rpartition(" ")[2]]
+    except ValueError:
+        return ["a corrupt attribute"]
