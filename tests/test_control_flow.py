@@ -131,8 +131,3 @@ def test_a_fed_flag_chooses_its_branch_before_compiling(compiled, monkeypatch):
 def test_a_mismatch_names_its_cause_and_line(build, cause):
     with pytest.raises(ValueError, match=rf"{cause}(.|\n)*test_control_flow.py:{build.__code__.co_firstlineno}"):
         build()
-
-
-def test_a_graph_with_loops_can_be_written_out():
-    tf.gradients(tf.scan(lambda a, b: a * b, x := tf.placeholder(tf.float32, [3])), x)
-    assert [node.op for node in tf.get_default_graph().as_graph_def().node].count("While") == 2

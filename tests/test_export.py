@@ -28,7 +28,7 @@ def _round_trips():
 def test_an_exported_graph_gives_the_same_results_once_imported(release, case, monkeypatch):
     monkeypatch.setattr(releases, "_selected", releases.parse(release))
     monkeypatch.setenv("STILLFLOW_EXECUTOR", "numpy")
-    graph, runs = transcripts.transcript(case, loose=True, orders=1) or (tf.Graph(), [])
+    graph, runs = transcripts.transcript(case, loose=True, orders=2) or (tf.Graph(), [])
     message = graph.as_graph_def(add_shapes=True)
     assert [node.op for node in message.node if not signature(node.op)] == []
     with tf.Graph().as_default(), tf.Session() as session:

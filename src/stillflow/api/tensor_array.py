@@ -143,7 +143,7 @@ class TensorArray(Composite):
             rows = self._admit(value, stacked=True)
             if self._loose or not self._is_new:
                 return self.scatter(common.axes_below(arrays.shape(rows)[0]), rows)
-            return self._changed(padded(rows, self.size()))
+            return self._changed(apply("_AsList", padded(rows, self.size())))
 
     def split(self, value: TensorLike, lengths: TensorLike, name: str | None = None) -> "TensorArray":
         """Writes pieces of the value, cut along its first axis."""

@@ -1,6 +1,7 @@
 """The host's form of a tensor array, in which a write does not copy the other elements."""
 
 import itertools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,6 +28,8 @@ class Rows:
     """
 
     __array_priority__ = 100
+    size = sys.maxsize
+    """It is never few enough elements to tell programs apart by."""
 
     def __init__(self, rows: list[Any], dtype: Any, shape: tuple[int, ...] | None = None, loose: bool = False) -> None:
         self.rows, self.dtype, self.shape, self.loose = rows, dtype, shape, loose

@@ -17,6 +17,7 @@ from stillflow.core.graph import get_default_graph
 from stillflow.core.registry import Guard, OpDef
 from stillflow.core.spec import Spec
 from stillflow.core.tensor import Operation, Tensor
+from stillflow.ops.callbacks import calls_back
 from stillflow.ops.common import like_first, pass_through
 
 NO_LIMIT = int(np.iinfo(np.int32).max)
@@ -55,10 +56,14 @@ class Construct:
     def _hoist(self, pivots: Sequence[Tensor], all_invariants: bool) -> None:
         """Moves out what is the same on every pass, so that a gradient need not keep it for each."""
         written = {variable_behind(tensor) for op in self._ops() if op.writes for tensor in op.inputs}
+        is_shared = any(map(calls_back, self._ops()))
         for op in self._ops():
             variables = set(filter(None, map(variable_behind, op.inputs)))
+            # Only in a trace is a variable sure to have a value, even for a branch that is not taken.
+            if variables and (is_shared or not (all_invariants or self.graph.is_function)):
+                continue
             movable = op.type in _ALWAYS_MOVABLE or (
-                all_invariants and op.definition.pure and not op.definition.guard_for(op.inputs) and not op.acts
+                all_invariants and op.definition.pure and not _may_fail(op) and not op.acts
             )
             needs = [*op.control_inputs, *(tensor.op for tensor in op.inputs)]
             if movable and written.isdisjoint(variables) and all(map(self._is_outer, needs)):
@@ -98,6 +103,14 @@ class Construct:
 
 
 _ALWAYS_MOVABLE = {"Const", "Placeholder", "ReadVariableOp"}
+_PICK_ELEMENTS = {"Slice", "ArgMax", "ArgMin", "TopKV2"}
+
+
+def _may_fail(op: Operation) -> bool:
+    """A loop that makes no pass, as over an empty batch, must not fail for what its body would have done."""
+    if op.type in _PICK_ELEMENTS or (op.type == "StridedSlice" and op.attrs["shrink_axis_mask"]):
+        return op.inputs[0].spec.size is None or any(tensor.spec.value is None for tensor in op.inputs[1:])
+    return op.definition.guard_for(op.inputs) is not None
 
 
 def _is_tensor(value: Any) -> bool:

@@ -195,6 +195,8 @@ _define(
     lambda xp, items, *, loose: xp.asarray(items),
     (lambda op, grad: as_loose(grad) if op.attrs["loose"] else grad,),
 )
+# Where a tensor becomes a list, so that its gradient, which may be rows or slices, becomes a tensor.
+OpDef("_AsList", "x: T", like_first, lambda xp, x: x, (lambda op, grad: apply("_StackList", grad, loose=False),))
 # `ZerosLike` for a value that may be a list.
 _define(
     "_NoGradient",

@@ -92,6 +92,7 @@ RULES: dict[str, Callable[..., Wire | list[Wire]]] = {
     "_JoinLike": _join_like,
     "_ConcatList": _concat,
     "_StackList": lambda scope, items, *, loose: plain(scope, items),
+    "_AsList": plain,
     "_ResizeList": lambda scope, items, size: scope.node("TensorListResize", at_depth(scope, items, 1), size.wire),
     "_ZeroList": lambda scope, items: scope.node("ZerosLike", at_depth(scope, items, 1)),
     "_NoGradient": lambda scope, x: scope.node("ZerosLike", at_depth(scope, x, x.depth)),
