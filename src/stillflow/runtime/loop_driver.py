@@ -15,7 +15,7 @@ import numpy as np
 from stillflow.core import dtypes
 from stillflow.core.errors import OpError
 from stillflow.core.evaluate import SMALL
-from stillflow.core.rows import rows_of, stacked
+from stillflow.core.rows import Rows, rows_of, stacked
 from stillflow.core.spec import Array, Spec
 from stillflow.runtime.emitter import Emitter, specialize
 from stillflow.runtime.program import Executable, Program, nested
@@ -110,7 +110,7 @@ class Driver:
         return [i for i, link in links if link.inner in needed and link.inner.dtype in dtypes.INDEX]
 
     def _stretch_for(self, carried: Any, sequences: Any, captures: Any) -> _Stretch | None:
-        if self._deciding is None or any(captures[i].size > SMALL for i in self._deciding):
+        if self._deciding is None or any(_is_many(captures[i]) for i in self._deciding):
             return None
         shapes = self._shapes(carried, sequences, captures)
         key = *shapes, *(captures[i].tobytes() for i in self._deciding)
@@ -168,6 +168,11 @@ class Driver:
             if count < wanted:
                 break
         return [np.int32(total), *carried, *map(np.concatenate, zip(*pieces[self._order], strict=True))]
+
+
+def _is_many(values: Any) -> bool:
+    """Too many, or too ragged, to be part of a key."""
+    return type(values) is Rows or values.size > SMALL
 
 
 def _listed(sequence: Any) -> list[Array]:
