@@ -18,6 +18,12 @@ FROM_TENSORFLOW = Path(relay.__file__).parent / "tf115"
 def test_a_model_that_tensorflow_trained_keeps_its_outputs_in_every_format(tmp_path):
     relay.hand_on(tf, tmp_path / "once", FROM_TENSORFLOW)
     relay.hand_on(tf, tmp_path / "twice", tmp_path / "once")
+    nodes = {
+        node.name: node
+        for node in tf.MetaGraphDef.FromString((tmp_path / "once" / "model.meta").read_bytes()).graph_def.node
+    }
+    targets = {nodes[node.input[0].partition(":")[0]].op for node in nodes.values() if node.op == "AssignSub"}
+    assert targets and targets <= {"VariableV2", "RefSwitch", "RefIdentity"}
 
 
 def test_tensorflows_own_graph_freezes():

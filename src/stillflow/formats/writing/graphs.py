@@ -10,7 +10,7 @@ from stillflow.core.tensor import Operation, Tensor
 from stillflow.formats.writing import expansions, lists, order, scratch
 from stillflow.formats.writing.conditionals import Fork, initialized_value
 from stillflow.formats.writing.loops import Cycle, Trail, gradient_loops
-from stillflow.formats.writing.nodes import Scope, Sheet, Wire
+from stillflow.formats.writing.nodes import REF, Scope, Sheet, Wire
 from stillflow.formats.writing.signatures import signature
 from stillflow.formats.writing.values import Value, list_depths, plain
 
@@ -28,6 +28,7 @@ class Writer:
         """For each of those gradients."""
         self._add_shapes = add_shapes
         self._depths = list_depths(ops)
+        self._aliases = _written_aliases(ops)
         self._gates = order.gates(ops)
         self._earlier, self._orders = order.written_order(ops)
         self._top = Scope(self.sheet)
@@ -135,6 +136,8 @@ class Writer:
         op_type, attrs = op.type, {**implied_attrs(op), **op.attrs, **self.shapes(op.outputs)}
         if op_type == "_Parameter":
             op_type = "Placeholder"
+        elif op in self._aliases:
+            op_type = "RefIdentity"
         elif op_type.startswith("_"):  # It cannot run elsewhere, but this way the rest of the graph can.
             op_type, attrs["token"] = "PyFunc", f"pyfunc{op.type}"
         self._keep(
@@ -144,6 +147,17 @@ class Writer:
     def _keep(self, op: Operation, name: str, scope: Scope, wires: Sequence[Wire]) -> None:
         self._done[op] = Wire(name, 0, 0, scope)
         self.values.update((x, self.value(x, wire)) for x, wire in zip(op.outputs, wires, strict=False))
+
+
+def _written_aliases(ops: Sequence[Operation]) -> set[Operation]:
+    """The `Identity` ops, which imported graphs have, through which an ordinary variable itself is used."""
+    found = set()
+    for op in ops:
+        for parameter, tensor in zip(op.definition.parameters, op.inputs, strict=False):
+            while parameter.kind in ("ref", "handle") and tensor.op.type == "Identity" and int(tensor.dtype) > REF:
+                found.add(tensor.op)
+                tensor = tensor.op.inputs[0]
+    return found
 
 
 def implied_attrs(op: Operation) -> dict[str, Any]:
