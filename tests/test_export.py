@@ -148,3 +148,23 @@ def test_any_tensor_message_is_read_at_its_shape_or_refused(dtype, sizes, conten
     except (ValueError, UnsupportedError):
         return
     assert (array.shape, int(dtypes.of(array))) == (tuple(sizes), dtype)
+
+
+def test_every_op_shows_itself_as_a_node():
+    x = tf.placeholder(tf.float32, [None, 2], "x")
+    y = tf.cond(x[0, 0] > 0, lambda: tf.scan(tf.multiply, x), lambda: tf.TensorArray(tf.float32, 1).unstack(x).stack())
+    tf.print(tf.gradients(y, x), tf.py_func(np.sin, [x], tf.float32), tf.gather(x, np.int8(0)))
+    for op in tf.get_default_graph().get_operations():
+        assert (op.node_def.name, op.node_def.op, len(op.node_def.input)) == (op.name, op.type, len(op.inputs))
+
+
+def test_the_trace_of_a_function_exports_with_its_effects_in_order(eager):
+    v = tf.Variable(1.0)
+
+    @tf.function
+    def step(x):
+        v.assign_add(x)
+        return tf.identity(v * 2, "y")
+
+    message = step.get_concrete_function(tf.constant(1.0)).graph.as_graph_def()
+    assert "AssignAddVariableOp" in {node.op for node in tf.graph_util.extract_sub_graph(message, ["y"]).node}

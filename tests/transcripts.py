@@ -16,6 +16,7 @@ import stillflow as tf
 from stillflow.api import framework
 from stillflow.core import releases
 from tests.oracle import harness
+from tests.test_graph_import import MODELS
 from tests.test_oracle import recorded
 
 EXTRA = {
@@ -72,6 +73,14 @@ EXTRA = {
     """,
 }
 """What the oracle's table leaves out, but exporting could get wrong."""
+
+for _model in MODELS:
+    EXTRA[f"of the imported {_model}"] = f"""
+        from tests.test_graph_import import meta_graph, train
+        tf.train.import_meta_graph(meta_graph("{_model}"))
+        session = tf.Session()
+        session.run("init"), train(session, "{_model}")
+    """
 
 
 def _name(element, graph):

@@ -1,4 +1,8 @@
-"""Runs exported graphs in TensorFlow 1.15: `python replay.py FILE`, on what `tests/transcripts.py` wrote."""
+"""Runs exported graphs in TensorFlow 1.15: `python replay.py FILE`, on what `tests/transcripts.py` wrote.
+
+A few cases differ by design: the bytes of images, files that are gone, the random numbers of early releases, and the
+limits in docs/exporting.md.
+"""
 
 import pickle
 import sys

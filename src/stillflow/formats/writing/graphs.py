@@ -14,6 +14,7 @@ from stillflow.formats.writing.nodes import REF, Scope, Sheet, Wire
 from stillflow.formats.writing.signatures import signature
 from stillflow.formats.writing.values import Value, list_depths, plain
 
+_VARIABLES = ("ref", "handle")
 _RULES = {**lists.RULES, "_InitializedValue": initialized_value}
 
 
@@ -130,9 +131,13 @@ class Writer:
 
     def _write_as_it_is(self, op: Operation, name: str, scope: Scope, after: list[Wire]) -> None:
         inputs = [plain(scope, self.values[x]) for x in op.inputs]
+        hands_on = op.type == "Identity" and op.outputs[0].is_handle
         for position, parameter in enumerate(op.definition.parameters_for(len(inputs))):
             if parameter.kind in ("index", "scalar") and op.inputs[position].spec.dtype not in dtypes.INDEX:
                 inputs[position] = scope.node("Cast", inputs[position], DstT=dtypes.int64)
+            elif inputs[position].type == int(dtypes.resource) and not (parameter.kind in _VARIABLES or hands_on):
+                dtype = op.inputs[position].spec.dtype
+                inputs[position] = scope.node("ReadVariableOp", inputs[position], after=after, dtype=dtype)
         op_type, attrs = op.type, {**implied_attrs(op), **op.attrs, **self.shapes(op.outputs)}
         if op_type == "_Parameter":
             op_type = "Placeholder"
@@ -154,7 +159,7 @@ def _written_aliases(ops: Sequence[Operation]) -> set[Operation]:
     found = set()
     for op in ops:
         for parameter, tensor in zip(op.definition.parameters, op.inputs, strict=False):
-            while parameter.kind in ("ref", "handle") and tensor.op.type == "Identity" and int(tensor.dtype) > REF:
+            while parameter.kind in _VARIABLES and tensor.op.type == "Identity" and int(tensor.dtype) > REF:
                 found.add(tensor.op)
                 tensor = tensor.op.inputs[0]
     return found
