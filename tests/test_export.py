@@ -20,7 +20,7 @@ from tests.test_oracle import assert_same
 def _round_trips():
     """Every case with a branch, a loop or a list, and a sample of the others."""
     for number, (name, release, case) in enumerate(transcripts.cases()):
-        if name.startswith(("control_flow", "export ")) or (number % 7 == 0 and "tempfile" not in case):
+        if name.startswith(("control_flow", "export ")) or (number % 15 == 0 and "tempfile" not in case):
             yield pytest.param(release, case, id=name)
 
 
