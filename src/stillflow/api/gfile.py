@@ -108,7 +108,7 @@ class GFile:
         return self._writer().tell() if self._access in ("w", "a") else self._reader().tell()
 
     def size(self) -> int:
-        return Stat(self._path).length
+        return int(Stat(self._path).length)
 
     def flush(self) -> None:
         if self._sink is not None:

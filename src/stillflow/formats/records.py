@@ -16,6 +16,7 @@ from stillflow.core.errors import DataLossError
 from stillflow.core.spec import Array
 from stillflow.formats.atomic import reporting
 from stillflow.formats.files import CHUNK
+from stillflow.runtime.allocator import keep_freed_memory
 
 _LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
 _HEADER, FRAMING = 12, 16
@@ -64,6 +65,7 @@ def batches(path: str, reading: Reading = _PLAIN, offset: int = 0) -> Iterator[l
 
     Only an uncompressed file can be read from an offset.
     """
+    keep_freed_memory()
     with reporting(path), open(path, "rb", buffering=0) as file:
         if offset:
             file.seek(offset)
