@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import threading
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -68,14 +69,42 @@ def publish(file: BinaryIO, path: str) -> None:
     sync_folder(os.path.dirname(path))
 
 
+def sync(path: str) -> None:
+    """Waits until a file's bytes are on the disk."""
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def syncing(file: BinaryIO) -> Iterator[None]:
+    """Has the disk take a file's bytes while the block is still writing more, which shortens the wait at the end."""
+    done, failures = threading.Event(), []
+
+    def keep_up() -> None:
+        try:
+            while not done.wait(0.02):
+                os.fsync(file.fileno())
+        except OSError as error:
+            failures.append(error)
+
+    thread = threading.Thread(target=keep_up)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+    if failures:
+        raise failures[0]
+
+
 def sync_folder(folder: str) -> None:
     """Makes renames survive a power cut, where the system can: Windows and some network drives cannot."""
     with contextlib.suppress(OSError):
-        descriptor = os.open(folder or ".", os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync(folder or ".")
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from stillflow.api.keras.layer import is_built_in
 from stillflow.api.keras.optimizer import Optimizer as KerasOptimizer
 from stillflow.api.keras.weights import Owner
 from stillflow.api.layers.base import Layer as ScopedLayer
@@ -11,7 +12,10 @@ from stillflow.api.templates import Template
 from stillflow.api.trackable import WATCHABLE, Trackable, Watchers
 from stillflow.api.train.optimizer import Optimizer, home
 from stillflow.api.variables import Variable
+from stillflow.core import releases
 from stillflow.core.graph import get_default_graph
+
+BIDIRECTIONAL_SAVES_A_LIST = releases.Behaviour(last=(1, 15))
 
 CONTAINERS = {*WATCHABLE, *WATCHABLE.values()}
 """As in TensorFlow, tuples and sets are not among them."""
@@ -35,7 +39,10 @@ def _candidates(item: Any) -> dict[Any, Any]:
             cells = {f"cell-{number}": cell for number, cell in enumerate(vars(item).get("_cells", ()))}
             return {**item._named_weights, **cells, "cell": vars(item).get("_cell")}
         case Owner():
-            return item._checkpointed()
+            found = item._checkpointed()
+            if BIDIRECTIONAL_SAVES_A_LIST and "backward_layer" in found and is_built_in(type(item)):
+                found["_layers"] = [found.get("forward_layer"), found["backward_layer"]]
+            return found
         case Trackable():
             return {_RENAMED.get(name, name): value for name, value in vars(item).items()}
         case Optimizer():

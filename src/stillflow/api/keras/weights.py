@@ -12,6 +12,7 @@ from stillflow.api.arguments import as_list, refuse
 from stillflow.api.framework import init_scope
 from stillflow.api.keras import backend, constraints, initializers, regularizers
 from stillflow.api.module import Module
+from stillflow.api.trackable import Trackable
 from stillflow.api.variables import Variable, VariableAggregation, VariableSynchronization, is_trainable
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes
@@ -77,10 +78,9 @@ class Owner(Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         replaced = vars(self).get(name)
-        super().__setattr__(name, value)
+        super(Trackable, self).__setattr__(name, value)  # Watchers are told last, when all is in order.
         if name in ("_trainable_weights", "_non_trainable_weights") or name not in vars(self):
             return
-        value = vars(self)[name]  # A restoration may have put a container of its own there.
         if isinstance(replaced, Variable) and not any(replaced is other for other in vars(self).values()):
             if self._named_weights.get(name) is replaced:
                 del self._named_weights[name]
@@ -94,6 +94,8 @@ class Owner(Module):
             self._holders[name] = value
         else:
             self._holders.pop(name, None)
+        if self._watchers is not None:
+            self._watchers.notify()
 
     def __delattr__(self, name: str) -> None:
         setattr(self, name, None)
@@ -115,7 +117,11 @@ class Owner(Module):
 
     def _checkpointed(self) -> dict[str, Any]:
         """Whatever may belong in an object-based checkpoint. An attribute does not hide a weight of its name."""
-        attributes = {name: value for name, value in vars(self).items() if name not in _NOT_CHECKPOINTED}
+        attributes = {
+            name: value
+            for name, value in vars(self).items()
+            if name not in _NOT_CHECKPOINTED and (name in self._holders or not isinstance(value, Owner))
+        }
         return self._named_weights | attributes | self._named_weights
 
     @property

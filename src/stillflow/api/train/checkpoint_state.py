@@ -52,9 +52,10 @@ def remove_checkpoint(
     files.remove(local(checkpoint_prefix), checkpoint_format_version == SaverDef.V2, meta_graph_suffix)
 
 
-def discard(path: str, is_v2: bool = True, meta_suffix: str | None = None) -> None:
-    """Deletes a checkpoint that a newer one has made surplus. The save has succeeded even if this fails."""
+def discard(path: str, kept: Iterable[str], is_v2: bool = True, meta_suffix: str | None = None) -> None:
+    """Deletes a checkpoint once the oldest of those that remain is safe. The save has succeeded even if this fails."""
     try:
+        files.make_durable(next(filter(files.exists, kept), path))
         files.remove(path, is_v2, meta_suffix)
     except errors.OpError as error:
         warnings.warn(f"an old checkpoint could not be deleted: {error}", stacklevel=1)

@@ -228,5 +228,5 @@ class CheckpointManager:
         checkpoint_state.write_state(self._directory, path, kept, None, list(kept.values()), preserved, relative=True)
         self._latest, self._kept, self._preserved = path, kept, preserved
         for old in surplus:
-            checkpoint_state.discard(old)
+            checkpoint_state.discard(old, kept)
         return path

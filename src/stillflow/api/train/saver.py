@@ -243,7 +243,7 @@ class Saver:
             if old.time > self._next_to_preserve:
                 self._next_to_preserve += self._hours() * 3600
             else:
-                checkpoint_state.discard(old.place, self.saver_def.version == SaverDef.V2, meta_suffix)
+                checkpoint_state.discard(old.place, paths, self.saver_def.version == SaverDef.V2, meta_suffix)
 
     def export_meta_graph(
         self,

@@ -36,8 +36,10 @@ BundleEntryProto = protos.message(
     slices="7: repeated TensorSliceProto",
 )
 
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 22
 """So much is still in the processor's cache when its checksum is taken."""
+_ALWAYS_SYNCED_BYTES = 16 << 20
+"""A save waits for the disk to take a larger file only when another checkpoint is about to make way for it."""
 
 
 def _chunks(array: Array) -> Iterator[Array]:
@@ -110,7 +112,7 @@ class BundleReader(Reader):
         if self.stored[name].dtype is dtypes.string:
             super()._verify(name, piece)
             return
-        size, spare = piece.entry.size, np.empty(_CHUNK_BYTES, np.uint8)
+        size, spare = piece.entry.size, np.empty(min(piece.entry.size, _CHUNK_BYTES), np.uint8)
         chunks = (spare[: size - start] for start in range(0, size, _CHUNK_BYTES))
         _read_and_check(self._seek(name, piece), chunks, 0, name, piece)
 
@@ -159,20 +161,26 @@ def _add(entries: dict[bytes, Any], key: bytes, entry: Any) -> None:
 
 def write(prefix: str, items: Sequence[Item]) -> None:
     """Saves the items in one data file."""
-    entries: dict[bytes, Any] = {}
     with atomic.staged(files.data_name(prefix, 0, 1)) as data:
-        for name, array, part in items:
-            key, dtype, offset = name.encode(), dtypes.of(array).as_datatype_enum, data.tell()
-            if part and part.shape != part.whole:
-                shape = tensors.write_shape(part.whole)
-                _add(entries, key, BundleEntryProto(dtype=dtype, shape=shape, slices=[part.message()]))
-                key = part.key(key)
-            entry = BundleEntryProto(dtype=dtype, shape=tensors.write_shape(array.shape), offset=offset)
-            entry.crc32c = _write_array(data, array)
-            entry.size = data.tell() - offset
-            _add(entries, key, entry)
-        atomic.seal(data)
+        is_large = sum(item.array.nbytes for item in items) > _ALWAYS_SYNCED_BYTES
+        with data, atomic.syncing(data) if is_large and files.exists(prefix) else contextlib.nullcontext():
+            entries = _write_items(data, items)
         _install(prefix, [data.name], entries)
+
+
+def _write_items(data: BinaryIO, items: Sequence[Item]) -> dict[bytes, Any]:
+    entries: dict[bytes, Any] = {}
+    for name, array, part in items:
+        key, dtype, offset = name.encode(), dtypes.of(array).as_datatype_enum, data.tell()
+        if part and part.shape != part.whole:
+            shape = tensors.write_shape(part.whole)
+            _add(entries, key, BundleEntryProto(dtype=dtype, shape=shape, slices=[part.message()]))
+            key = part.key(key)
+        entry = BundleEntryProto(dtype=dtype, shape=tensors.write_shape(array.shape), offset=offset)
+        entry.crc32c = _write_array(data, array)
+        entry.size = data.tell() - offset
+        _add(entries, key, entry)
+    return entries
 
 
 def merge(parts: Sequence[str], prefix: str) -> None:
@@ -200,6 +208,9 @@ def _install(prefix: str, shards: list[str], entries: dict[bytes, Any]) -> None:
     """
     count, index = len(shards), files.index_name(prefix)
     counts = [count + 1, count] if _shards_in_use(prefix) == count else [count]
+    for shard in shards:
+        if files.exists(prefix) or os.path.getsize(shard) <= _ALWAYS_SYNCED_BYTES:
+            atomic.sync(shard)
     with contextlib.ExitStack() as stack:
         # All that needs space comes first, so that a full disk changes nothing.
         stages = []

@@ -53,6 +53,13 @@ def modified(prefix: str) -> float | None:
     return os.path.getmtime(found[0]) if found else None
 
 
+def make_durable(prefix: str) -> None:
+    """Waits until all of a checkpoint is on the disk, where a power cut cannot harm it."""
+    for path in data_files(prefix):
+        with atomic.reporting(path):
+            atomic.sync(path)
+
+
 def remove(prefix: str, is_v2: bool, meta_suffix: str | None) -> None:
     """Deletes a checkpoint. The index goes first, so that nothing half deleted passes for one."""
     if is_v2:
