@@ -56,14 +56,16 @@ def handles_by_name(var_list: Any) -> dict[str, Tensor]:
     handles: dict[str, Tensor] = {}
     names: dict[int, str] = {}
     for name, item in given:
-        item = item[0] if isinstance(item, list | tuple) and len(item) == 1 else item
+        if isinstance(item, list | tuple):
+            raise ValueError(f"only the slices of one variable can share the name {name!r}")
         handle = item.handle if isinstance(item, Variable) else item
         if not (isinstance(handle, Tensor) and handle.is_handle):
             raise TypeError(f"only variables can be saved, and {item!r} is not one")
         if not isinstance(name := handle.op.name if name is None else name, str):
             raise TypeError(f"a variable is saved under a string, and not under {name!r}")
-        if handles.setdefault(name, handle) is not handle:
+        if name in handles:
             raise ValueError(f"two variables are to be saved under the name {name!r}")
+        handles[name] = handle
         if (first := names.setdefault(id(handle), name)) != name:
             raise ValueError(f"one variable would be restored from both {first!r} and {name!r}")
     return dict(sorted(handles.items()))
