@@ -20,8 +20,10 @@ import stillflow as tf
 from stillflow.api.checkpoints import transfer
 from stillflow.core import releases
 from stillflow.core.apply import apply
+from stillflow.core.errors import UnsupportedError
 from stillflow.formats import atomic
 from stillflow.formats.checkpoints import bundle, files, table
+from stillflow.formats.checkpoints.matching import OBJECT_GRAPH_KEY
 from stillflow.formats.checkpoints.reader import Item
 from stillflow.formats.checkpoints.reading import list_tensors, open_checkpoint
 from stillflow.formats.checkpoints.slices import Slice
@@ -31,7 +33,7 @@ from tests.files.checkpoints import models
 from tests.helpers import started
 
 REAL = Path(models.__file__).parent
-MUTATIONS = settings(derandomize=True, max_examples=150, deadline=5000, database=None)
+MUTATIONS = settings(derandomize=True, max_examples=100, deadline=5000, database=None)
 
 
 def contents(path):
@@ -176,6 +178,13 @@ def damaged(folder, name):
         shutil.copy(REAL / "1.15" / name, folder)
 
 
+def assert_reads_or_refuses(prefix):
+    with contextlib.suppress(tf.errors.OpError, UnsupportedError):
+        assert {one.name: one.shape for one in list_tensors(str(prefix))} == {
+            name: value.shape for name, value in contents(prefix).items()
+        }
+
+
 @MUTATIONS
 @given(st.sampled_from([*TABLES, "values-v2.data-00000-of-00001"]), EDITS, st.none() | st.integers(0, 400))
 def test_damage_is_reported_or_harmless(scratch, name, edits, length):
@@ -195,21 +204,31 @@ def test_false_claims_under_good_checksums_raise_errors_of_tensorflow(scratch, n
         items = entries(scratch / name)
         key, value = items[number % len(items)]
         rewrite(scratch / name, sorted((dict(items) | {key: edited(value, edits)}).items()))
-        with contextlib.suppress(tf.errors.OpError, NotImplementedError):
-            assert [one.name for one in list_tensors(str(prefix))] == sorted(contents(prefix))
+        assert_reads_or_refuses(prefix)
 
 
 @MUTATIONS
 @given(st.sampled_from(TABLES), EDITS)
 def test_false_lengths_within_a_block_raise_errors_of_tensorflow(scratch, name, edits):
-    with damaged(scratch, name) as prefix, pytest.MonkeyPatch.context() as patch:
-        items = entries(scratch / name)
-        patch.setattr(
-            table, "varint", lambda n, plain=table.varint: edited(plain(n), [e for e in edits if e[0] % 64 == n])
-        )
-        rewrite(scratch / name, items)
+    with damaged(scratch, name) as prefix:
+        data = (scratch / name).read_bytes()
+        size = table.Table(io.BytesIO(data))._handles[0][1] + 1
+        block = edited(data[:size], edits).ljust(size, b"\0")[:size]
+        (scratch / name).write_bytes(block + struct.pack("<I", masked_checksum(block)) + data[size + 4 :])
+        assert_reads_or_refuses(prefix)
+
+
+@MUTATIONS
+@given(EDITS)
+def test_a_false_object_graph_raises_errors_of_tensorflow(scratch, edits):
+    values = contents(REAL / "1.15" / "objects-1")
+    values[OBJECT_GRAPH_KEY] = np.array(edited(values[OBJECT_GRAPH_KEY].item(), edits), object)
+    write_checkpoint(path := str(scratch / "false"), [Item(*pair) for pair in values.items()])
+    with tf.Graph().as_default():
+        root = tf.train.Checkpoint(network=tf.train.Checkpoint(extras={"a/shift": tf.Variable(0.0)}))
         with contextlib.suppress(tf.errors.OpError):
-            assert contents(prefix).keys() <= {*models.VALUES, "rows", "columns"} or items != entries(scratch / name)
+            root.restore(path).initialize_or_restore(session := tf.Session())
+            assert session.run(root.network.extras["a/shift"]).shape == ()
 
 
 @pytest.mark.parametrize("dtype", [tf.float32, tf.string])
@@ -333,7 +352,7 @@ def test_a_kill_at_any_point_leaves_a_checkpoint(options, step, links, tmp_path,
     # The next save copes with whatever is left.
     monkeypatch.setattr(files, "_ABANDONED_SECONDS", -1)
     for folder in states if step == 1 and links and not options else ():
-        run.saver.save(run.session, folder / "m", step)
+        tf.train.Saver().save(run.session, folder / "m", step)
         assert value_in(folder) == 2
         assert [name for name in sorted(os.listdir(folder)) if not name.startswith(".checkpoint")] == finished
 

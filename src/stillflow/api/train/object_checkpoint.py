@@ -156,7 +156,7 @@ class Checkpoint(Trackable):
             names = [matching.OBJECT_GRAPH_KEY, *variables]
             apply("SaveV2", path, names, [""] * len(names), description, *variables.values())
             return path
-        name = local(file_prefix.numpy() if isinstance(file_prefix, Symbolic) else file_prefix)
+        name = local(file_prefix.numpy() if hasattr(file_prefix, "numpy") else file_prefix)
         values = {key: variable.handle for key, variable in variables.items()}
         stored = {**values, matching.OBJECT_GRAPH_KEY: np.array(description, object)}
         transfer.save(name, stored, None if graph.is_eager else _session(session))

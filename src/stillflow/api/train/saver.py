@@ -113,7 +113,7 @@ class Saver:
             sharded=bool(sharded),
             version=write_version,
         )
-        self.saver_def = saver_def
+        self.saver_def: Any = saver_def
         self._is_built = False
         self._handles: dict[str, Tensor] = {}
         self._kept: list[_Kept] = []

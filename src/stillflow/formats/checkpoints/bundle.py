@@ -221,8 +221,8 @@ def _install(prefix: str, shards: list[str], entries: dict[bytes, Any]) -> None:
             atomic.seal(file)
             stages.append((number, file, shards if number == count else [_twin(stack, shard) for shard in shards]))
         for number, file, sources in stages:
-            for shard, source in enumerate(sources):
-                os.replace(source, files.data_name(prefix, shard, number))
+            for position, source in enumerate(sources):
+                os.replace(source, files.data_name(prefix, position, number))
             atomic.sync_folder(os.path.dirname(prefix))
             atomic.publish(file, index)
     files.tidy(prefix, count)
