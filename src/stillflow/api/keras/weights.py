@@ -113,7 +113,7 @@ class Owner(Module):
         return _distinct([leaf for leaf in _leaves(list(self._holders.values())) if isinstance(leaf, Owner)])
 
     def _walked_attributes(self) -> dict[str, Any]:
-        return vars(self) | {"_holders": self._tracked_layers}
+        return vars(self) | {"_holders": self._tracked_layers, "_named_weights": None}
 
     def _checkpointed(self) -> dict[str, Any]:
         """Whatever may belong in an object-based checkpoint. An attribute does not hide a weight of its name."""

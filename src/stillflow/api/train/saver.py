@@ -203,24 +203,26 @@ class Saver:
         if global_step is not None:
             is_symbol = session and isinstance(global_step, Symbolic | str)
             path += f"-{int(session.run(global_step) if is_symbol else global_step):0{8 if self._pad else 1}d}"
-        if self.saver_def is None:
-            return None
-        if path == state.file_name(os.path.dirname(path), latest_filename) and not self.saver_def.sharded:
-            raise ValueError(f"{path} is the file that lists the checkpoints; save under another name")
-        if session is None:
-            transfer.save(path, self._handles, None, self.saver_def.version == SaverDef.V2)
-        else:
-            feeds = {self.saver_def.filename_tensor_name: os.fsencode(path)}
-            path = os.fsdecode(session.run(self.saver_def.save_tensor_name, feeds))
+        if self.saver_def:
+            if path == state.file_name(os.path.dirname(path), latest_filename) and not self.saver_def.sharded:
+                raise ValueError(f"{path} is the file that lists the checkpoints; save under another name")
+            path = self._write_variables(session, path)
         failure = None
         if write_meta_graph and session:
             options = {"strip_default_attrs": strip_default_attrs, "save_debug_info": save_debug_info}
             failure = self._write_meta_graph(files.meta_name(path, meta_graph_suffix), session.graph, options)
-        if write_state:
+        if write_state and self.saver_def:
             self._record(path, latest_filename, meta_graph_suffix, deletes=failure is None)
         if failure:
             raise failure
-        return path
+        return path if self.saver_def else None
+
+    def _write_variables(self, session: Any, path: str) -> str:
+        if session is None:
+            transfer.save(path, self._handles, None, self.saver_def.version == SaverDef.V2)
+            return path
+        feeds = {self.saver_def.filename_tensor_name: os.fsencode(path)}
+        return os.fsdecode(session.run(self.saver_def.save_tensor_name, feeds))
 
     def _write_meta_graph(self, path: str, graph: Graph, options: dict[str, Any]) -> errors.OpError | None:
         """Returns an error of the disk, which can wait. A graph that has no form in a file ends no training."""

@@ -127,6 +127,12 @@ class Reader:
 
     def read(self, name: str, part: Slice | None = None) -> Array:
         """A tensor, or a slice of it, in a new array."""
+        stored = self.stored.get(name)
+        if stored and not part and len(stored.pieces) == 1 and (piece := stored.pieces[0]).part.shape == stored.shape:
+            with parsing(piece.file):  # Most tensors are stored whole.
+                self._check_room(name, [piece])
+                self._fill(name, piece, array := blank(stored.shape, stored.dtype))
+            return array
         shape, cover = self._cover(name, part)
         dtype = self.stored[name].dtype
         array = blank(shape, dtype)
@@ -139,6 +145,12 @@ class Reader:
             if not fits:
                 view[...] = filled[source]
         return array
+
+    def _check_room(self, name: str, pieces: Sequence[Piece]) -> None:
+        """Before anything is allocated for them: pieces of one file cannot hold more than it does."""
+        stored = self.stored[name]
+        if sum(math.prod(piece.part.shape) for piece in pieces) > self._room(pieces[0].file, stored.dtype):
+            raise ValueError(f"it is too short for {name}, of shape {list(stored.shape)}")
 
     def _cover(self, name: str, part: Slice | None) -> tuple[tuple[int, ...], list[tuple[Piece, Any, Any]]]:
         """The wanted shape, and each piece with the index of what it adds and of where that goes."""
@@ -157,9 +169,7 @@ class Reader:
                 covered += math.prod(high - low for low, high in box)
         for file in {piece.file for piece, _, _ in cover}:
             with parsing(file):
-                claimed = sum(math.prod(piece.part.shape) for piece, _, _ in cover if piece.file == file)
-                if claimed > self._room(file, stored.dtype):
-                    raise ValueError(f"it is too short for {name}, of shape {list(stored.shape)}")
+                self._check_room(name, [piece for piece, _, _ in cover if piece.file == file])
         with parsing(self.path):
             if _overlap([piece.part for piece, _, _ in cover]):
                 raise ValueError(f"the slices of {name} overlap")
