@@ -17,7 +17,7 @@ _LONGEST_LIST = 1 << 17
 """Of the outputs of one op, or of the axes or sizes that it takes."""
 
 _IMMATERIAL = {"dtype", "use_locking", "use_cudnn_on_gpu", "validate_indices", "container", "shared_name"}
-_IMMATERIAL |= {"a_is_sparse", "b_is_sparse", "preferred_shard"}
+_IMMATERIAL |= {"a_is_sparse", "b_is_sparse", "preferred_shard", "var_name"}
 _FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
 
 

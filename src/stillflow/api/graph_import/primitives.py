@@ -26,6 +26,7 @@ same(
     UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum VarIsInitializedOp Where"""
 )
 same("Equal NotEqual Qr AssignAdd AssignSub AssignAddVariableOp AssignSubVariableOp")
+same("DestroyTemporaryVariable", ours="StopGradient")
 same("Inv", ours="Reciprocal")
 same("Snapshot DeepCopy", ours="Identity")
 same("ParallelDynamicStitch", ours="DynamicStitch")
@@ -102,7 +103,7 @@ def as_handle(tensor: Tensor, dtype: DType) -> Tensor:
     return tensor
 
 
-@converts("Variable VariableV2")
+@converts("Variable VariableV2 TemporaryVariable")
 def _variable(*, dtype: DType, shape: Dims, name: str) -> Tensor:
     return as_handle(checked("VariableV2", dtype=dtype.base_dtype, shape=shape, name=name), dtype.ref)
 
