@@ -20,9 +20,6 @@ _FOLDED_AT_ANY_SIZE = {"Fill", "BroadcastTo", "ZerosLike"}  # Their results are 
 Prepare = Callable[[Program], Executable]
 """Makes a branch or loop body ready for the host to call."""
 
-REWRITES["_NoGradient"] = lambda emit, output, x: None if x.size is None else emit("ZerosLike", x)
-REWRITES["_StackList"] = lambda emit, output, x, **_: None if x.value is None else x
-
 
 class Emitter:
     op: Operation

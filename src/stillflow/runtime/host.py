@@ -1,6 +1,7 @@
 """The NumPy executor: a program as one straight-line Python function."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -61,6 +62,7 @@ class _Writer(Source):
         self.program = program
         super().__init__(asarray=np.asarray, as_array=as_array, detach=_detach)
         self.names: dict[Spec, str] = {}
+        self.numbers = itertools.count()
         self.unclaimed: set[Spec] = set()
         """Values that share memory with nothing, and that nothing has been handed yet."""
         self.result_numbers: dict[Spec, list[int]] = {}
@@ -91,7 +93,7 @@ class _Writer(Source):
         return self.function(parameters)
 
     def _local(self, spec: Spec) -> str:
-        self.names[spec] = f"v{len(self.names)}"
+        self.names[spec] = f"v{next(self.numbers)}"
         return self.names[spec]
 
     def _name(self, spec: Spec) -> str:

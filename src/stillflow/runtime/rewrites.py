@@ -129,3 +129,35 @@ def _decode_slice_gradient(emit: Emit, output: Spec, shape: Spec, *inputs: Spec,
     if (index := _fixed_index(inputs[:3], masks)) is None or shape.value is None:
         return None
     return emit("_Unindex", inputs[3], inputs[0], shape=output.dims, index=index)
+
+
+@_rewrites("UnsortedSegmentSum")
+def _drop_if_rows_stay(emit: Emit, output: Spec, x: Spec, indices: Spec, *_: Spec) -> Spec | None:
+    """Each row is the one of its segment, as around an imported loop."""
+    if indices.value is None or not x.dims or not _keeps_shape(output, x):
+        return None
+    return x if np.array_equal(indices.value, np.arange(x.shape[0])) else None
+
+
+@_rewrites("GatherV2")
+def _drop_if_all_are_gathered(emit: Emit, output: Spec, x: Spec, indices: Spec, axis: Spec) -> Spec | None:
+    """gather(x, [0, 1, 2, ...]) = x"""
+    return _drop_if_rows_stay(emit, output, x, indices) if axis.value == 0 else None
+
+
+@_rewrites("ConcatV2")
+def _drop_empty_pieces(emit: Emit, output: Spec, x: Spec, *others: Spec) -> Spec | None:
+    """concat([x, nothing]) = x"""
+    return x if x.size and output.dims == x.dims and others[-1].value is not None else None
+
+
+@_rewrites("_NoGradient")
+def _plain_zeros(emit: Emit, output: Spec, x: Spec) -> Spec | None:
+    """Of a known shape, it is no loose list."""
+    return None if x.size is None else emit("ZerosLike", x)
+
+
+@_rewrites("_StackList")
+def _drop_if_constant(emit: Emit, output: Spec, x: Spec, **_: Any) -> Spec | None:
+    """A constant is an array already."""
+    return None if x.value is None else x

@@ -16,7 +16,6 @@ from stillflow.core.errors import UnsupportedError
 from stillflow.core.tensor import Tensor
 from stillflow.ops.common import axes_below
 from stillflow.ops.control import NO_LIMIT, Loop, variable_behind
-from stillflow.runtime import row_rewrites  # noqa: F401
 
 if TYPE_CHECKING:
     from stillflow.api.graph_import.builder import Builder
