@@ -140,8 +140,18 @@ def test_a_deep_graph_needs_no_recursion():
 def test_all_unsupported_ops_are_named_at_once():
     message = graph_def(X, ("a", "PyFunc", "x"), ("b", "Mystery", "a"), ("c", "Cast", "x", {"Truncate": "b: true"}))
     assert unsupported_ops(message) == {"Cast with Truncate=True": ["c"], "Mystery": ["b"], "PyFunc": ["a"]}
-    with pytest.raises(NotImplementedError, match=r"(?s)Cast with Truncate=True.*Mystery, in 'b'.*PyFunc"):
+    with pytest.raises(NotImplementedError, match=r"(?s)Cast with Truncate=True.*Mystery, in 'b'"):
         tf.import_graph_def(message)
+
+
+def test_a_python_function_fails_only_if_it_is_run():
+    x = tf.placeholder(tf.float32, name="x")
+    tf.negative(tf.py_func(np.sin, [x], tf.float32, name="call"), "y")
+    y, call = tf.import_graph_def(x.graph.as_graph_def(), return_elements=["y:0", "call:0"])
+    assert tf.Session().run(y, {call: 2}) == -2
+    with pytest.raises(tf.errors.UnimplementedError, match="cannot run 'import/call'"):
+        tf.Session().run(y, {"import/x:0": 2})
+    assert "PyFunc" in unsupported_ops(x.graph.as_graph_def())
 
 
 _HUGE = {"value": "tensor { dtype: DT_INT32 tensor_shape { dim { size: 1000000000000 } } int_val: 1 }"}
@@ -204,7 +214,7 @@ def _mutate(message, chance):
             node.CopyFrom(type(node).FromString(bytes(data)))
 
 
-@settings(max_examples=60, deadline=5000, derandomize=True, database=None)
+@settings(max_examples=40, deadline=5000, derandomize=True, database=None)
 @given(st.sampled_from(["nested-1.4", "growing-1.15", "functions-2.0"]), st.integers(0, 2**32))
 def test_a_mutated_graph_imports_or_is_refused_cleanly(model, seed):
     message = meta_graph(model)

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from stillflow.api import arrays, assertions, constants, indexing, math, namespace, normalization, reductions
 from stillflow.api.graph_import.converters import checked, converts
@@ -10,7 +10,7 @@ from stillflow.api.spatial import Format
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
 from stillflow.core.dtypes import DType
-from stillflow.core.errors import UnsupportedError
+from stillflow.core.errors import UnimplementedError, UnsupportedError
 from stillflow.core.tensor import Tensor
 from stillflow.ops.printing import GAP
 
@@ -148,6 +148,20 @@ def _print(text: Tensor, *, output_stream: str, end: str, name: str) -> Any:
         raise UnsupportedError(f"an imported graph cannot print to {output_stream!r}")
     attrs = {"template": GAP, "verbatim": True, "summarize": 3}
     return apply("PrintV2", text, output_stream=output_stream, end=end, name=name, **attrs)
+
+
+PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+
+
+@converts(" ".join(PYTHON_CALLS), "token is_async")
+def _python_call(*inputs: Tensor, Tout: tuple[DType, ...], name: str, **_: Any) -> Any:
+    """The rest of the graph can do without it."""
+
+    def fail(*_: Any) -> NoReturn:
+        reason = f"cannot run {name[:-1]!r}: a graph file does not hold the function of a py_func; feed its outputs"
+        raise UnimplementedError(None, None, reason)
+
+    return apply("PyFunc", *inputs, function=fail, Tout=Tout, name=name)
 
 
 class Channels:

@@ -8,6 +8,7 @@ from tensorboard.compat.proto import graph_pb2
 
 from stillflow.api.arguments import refuse
 from stillflow.api.graph_import.builder import Builder
+from stillflow.api.graph_import.composites import PYTHON_CALLS
 from stillflow.api.graph_import.layout import Layout, stand_in
 from stillflow.api.graph_import.library import Library
 from stillflow.api.graph_import.nodes import Edge, Node, link, split_input
@@ -51,7 +52,7 @@ def import_graph_def(
     wanted = None if return_elements is None else [_text(item, "return_elements") for item in return_elements]
     if producer_op_list is not None:
         graph_def = _without_newer_defaults(graph_def, producer_op_list)
-    if missing := unsupported_ops(graph_def):
+    if missing := {kind: names for kind, names in unsupported_ops(graph_def).items() if kind not in PYTHON_CALLS}:
         listed = "".join(f"\n  {kind}, in {_some(names)}" for kind, names in missing.items())
         raise UnsupportedError(f"stillflow cannot import the graph, because it lacks these ops:{listed}")
     (library := Library(graph_def)).check_size()

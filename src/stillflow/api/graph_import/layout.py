@@ -51,7 +51,7 @@ class Layout:
         self.has_lists: bool = outer.has_lists if outer else any("TensorList" in m.op for _, m in library.messages())
 
     def acts(self, node: Node) -> bool:
-        if node.type in ("Assert", "CheckNumerics") or self.is_call(node):
+        if node.type in ("Assert", "CheckNumerics", "PyFuncStateless") or self.is_call(node):
             return True
         return bool((definition := registry.OPS.get(node.type)) and (definition.refs or definition.effect))
 

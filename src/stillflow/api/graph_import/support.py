@@ -1,4 +1,4 @@
-"""Which ops of a `GraphDef` cannot be imported. Finding out builds nothing and runs nothing."""
+"""Which ops of a `GraphDef` stillflow lacks. Finding out builds nothing and runs nothing."""
 
 from collections import defaultdict
 from typing import Any
@@ -16,12 +16,12 @@ _STRUCTURE |= ARRAY_OPS | STACK_OPS
 
 
 def unsupported_ops(graph_def: Any) -> dict[str, list[str]]:
-    """For each op type that stillflow lacks, or lacks "with" some attribute or dtype, the names of its nodes."""
+    """For each op type that stillflow cannot run, or not "with" some attribute or dtype, the names of its nodes."""
     found, library = defaultdict(list), Library(graph_def)
     for name, message in library.messages():
         if plain_type(message.op) in _STRUCTURE or message.op in CALLS or message.op in library.functions:
             continue
-        if message.op not in CONVERTERS:
+        if message.op not in CONVERTERS or message.op in composites.PYTHON_CALLS:
             found[message.op].append(name)
         elif objections := _objections(message):
             found[f"{message.op} with {', '.join(objections)}"].append(name)
