@@ -15,9 +15,6 @@ from stillflow.formats import atomic, files
 from stillflow.formats.atomic import reporting
 from stillflow.formats.files import local
 
-FILES_READ_BYTES = releases.Behaviour(last=(1, 0))
-"""Whatever the mode, `read` gives bytes and `readline` gives text."""
-
 _FILE_IO = "python.lib.io.file_io."
 
 
@@ -57,7 +54,7 @@ class GFile:
     def read(self, n: int = -1) -> Any:
         """The next `n` bytes, or all the rest. Before 2.0, a whole file that is not text comes as bytes."""
         data = self._reader().read(n)
-        if "b" in self.mode or FILES_READ_BYTES:
+        if "b" in self.mode or releases.FILES_READ_BYTES:
             return data
         try:
             return data.decode()
@@ -68,7 +65,7 @@ class GFile:
 
     def readline(self) -> Any:
         line = self._reader().readline().replace(b"\r", b"")
-        return line if "b" in self.mode and not FILES_READ_BYTES else line.decode()
+        return line if "b" in self.mode and not releases.FILES_READ_BYTES else line.decode()
 
     def readlines(self) -> list[Any]:
         return list(self)

@@ -87,6 +87,14 @@ RECURRENT_NAMES_ARE_CAPITALIZED = Behaviour(last=(0, 12))
 DEFAULT_CELL_SCOPES_ARE_NUMBERED = Behaviour(first=(1, 5))
 BETA_PRECEDES_GAMMA = Behaviour(last=(1, 3))
 
+# Files
+FILES_READ_BYTES = Behaviour(last=(1, 0))
+"""Whatever the mode, `read` gives bytes and `readline` gives text."""
+BIDIRECTIONAL_SAVES_A_LIST = Behaviour(last=(1, 15))
+CHECKPOINTS_ARE_SINGLE_FILES = Behaviour(last=(0, 11))
+SAVERS_FILENAME_IS_A_CONSTANT = Behaviour(last=(1, 12))
+SAVERS_RESTORE_ONE_BY_ONE = Behaviour(last=(1, 5))
+
 # Seeds, and the op counts that they follow
 ZERO_SEEDS_ARE_REPLACED = Behaviour(first=(1, 1))
 SMALL_FILLS_ARE_CONSTANTS = Behaviour(first=(1, 8))

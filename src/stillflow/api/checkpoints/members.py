@@ -15,8 +15,6 @@ from stillflow.api.variables import Variable
 from stillflow.core import releases
 from stillflow.core.graph import get_default_graph
 
-BIDIRECTIONAL_SAVES_A_LIST = releases.Behaviour(last=(1, 15))
-
 CONTAINERS = {*WATCHABLE, *WATCHABLE.values()}
 """As in TensorFlow, tuples and sets are not among them."""
 
@@ -40,7 +38,7 @@ def _candidates(item: Any) -> dict[Any, Any]:
             return {**item._named_weights, **cells, "cell": vars(item).get("_cell")}
         case Owner():
             found = item._checkpointed()
-            if BIDIRECTIONAL_SAVES_A_LIST and "backward_layer" in found and is_built_in(type(item)):
+            if releases.BIDIRECTIONAL_SAVES_A_LIST and "backward_layer" in found and is_built_in(type(item)):
                 found["_layers"] = [found.get("forward_layer"), found["backward_layer"]]
             return found
         case Trackable():

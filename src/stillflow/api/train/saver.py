@@ -24,8 +24,6 @@ from stillflow.formats.checkpoints import files, state
 from stillflow.formats.checkpoints.reading import open_checkpoint
 from stillflow.formats.files import local
 
-CHECKPOINTS_ARE_SINGLE_FILES = releases.Behaviour(last=(0, 11))
-
 publish(SaverDef, "train.SaverDef")
 
 _NAMES = "filename_tensor_name", "save_tensor_name", "restore_op_name"
@@ -102,7 +100,7 @@ class Saver:
         if not isinstance(saver_def, SaverDef | None):
             raise ValueError(f"saver_def must be a SaverDef, and not {saver_def!r}")
         if write_version is None:
-            write_version = SaverDef.V1 if CHECKPOINTS_ARE_SINGLE_FILES else SaverDef.V2
+            write_version = SaverDef.V1 if releases.CHECKPOINTS_ARE_SINGLE_FILES else SaverDef.V2
         if write_version not in (SaverDef.V1, SaverDef.V2):
             raise ValueError(f"write_version must be SaverDef.V1 or SaverDef.V2, and not {write_version!r}")
         self._var_list, self._reshape, self._name, self._filename = var_list, reshape, name, filename

@@ -16,9 +16,6 @@ from stillflow.core.graph import get_default_graph, op_scope
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.formats.checkpoints.ops import wanted_by
 
-SAVERS_FILENAME_IS_A_CONSTANT = releases.Behaviour(last=(1, 12))
-SAVERS_RESTORE_ONE_BY_ONE = releases.Behaviour(last=(1, 5))
-
 
 def build(handles: Mapping[str, Tensor], saver_def: Any, name: str | None, filename: str, reshape: bool) -> None:
     """Adds the ops for these variables, and enters their names in `saver_def`."""
@@ -37,8 +34,8 @@ def build(handles: Mapping[str, Tensor], saver_def: Any, name: str | None, filen
             restored = [group(*restored, name="restore_shard")]
         saver_def.restore_op_name = group(*restored, name="restore_all").name
         saver_def.filename_tensor_name, saver_def.save_tensor_name = path.name, saved.name
-        graph.count_ops(-2 if SAVERS_FILENAME_IS_A_CONSTANT else 0)
-        graph.count_ops(3 * (len(handles) - 1) if SAVERS_RESTORE_ONE_BY_ONE else 0)
+        graph.count_ops(-2 if releases.SAVERS_FILENAME_IS_A_CONSTANT else 0)
+        graph.count_ops(3 * (len(handles) - 1) if releases.SAVERS_RESTORE_ONE_BY_ONE else 0)
 
 
 def _keys(handles: Mapping[str, Tensor]) -> tuple[list[str], list[str]]:
