@@ -31,21 +31,28 @@ def expected(model):
     return json.loads((FILES / f"{model}.json").read_text())
 
 
-def train(session, model, scope=""):
+def train(session, model, scope="", steps=None):
     known = expected(model)
     flags = {scope + name: value for name, value in known["flags"].items()}
     fetches = [scope + "loss:0", tf.get_collection("train_op", scope)]
-    losses = [session.run(fetches, {scope + "x:0": rows, **flags})[0] for rows in known["x"]]
-    np.testing.assert_allclose(losses, known["losses"], rtol=1e-4)
-    np.testing.assert_allclose(session.run(scope + "y:0", {scope + "x:0": known["x"][0]}), known["y"], 1e-3, 1e-5)
+    losses = [session.run(fetches, {scope + "x:0": rows, **flags})[0] for rows in known["x"][:steps]]
+    np.testing.assert_allclose(losses, known["losses"][:steps], rtol=1e-4)
+    if steps is None:
+        np.testing.assert_allclose(session.run(scope + "y:0", {scope + "x:0": known["x"][0]}), known["y"], 1e-3, 1e-5)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [model for model in MODELS if model != "recurrent-1.15"])
 def test_an_imported_graph_trains_as_in_tensorflow(model, executor):
     tf.train.import_meta_graph(meta_graph(model))
     with tf.Session() as session:
         session.run("init")
         train(session, model)
+
+
+def test_training_with_sequence_lengths_and_batch_normalization(executor):
+    tf.train.import_meta_graph(meta_graph("recurrent-1.15"))
+    # These feeds decide how long a loop runs, so XLA, when it is forced, compiles each step anew.
+    train(started(), "recurrent-1.15", steps=2 if executor == "xla" else None)
 
 
 def frozen():
