@@ -1,9 +1,10 @@
 """Training with tapes, eagerly and in `tf.function`. Real TensorFlow runs this file too, so it suits Python 3.7."""
 
 import numpy as np
-import tensorflow as tf
+import tensorflow
 import timing
 
+tf = tensorflow.compat.v1
 tf.enable_v2_behavior()
 random = np.random.RandomState(0)
 

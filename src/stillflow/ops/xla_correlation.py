@@ -19,6 +19,7 @@ Slides = Sequence[Slide]
 Map = Callable[[Array], Array]
 
 _UNROLLED_CELLS = 16
+_MANY_CHANNELS = 8
 
 
 def body(xp: ArrayModule, wanted: int, a: Array, b: Array, slides: Slides, w_shape: Sequence[int]) -> Array:
@@ -96,14 +97,23 @@ def _convolve(x: Array, w: Array, slides: Slides) -> Array:
 
     if _is_pointwise(slides):
         return (x.reshape(-1, x.shape[-1]) @ w[0, 0]).reshape(*x.shape[:-1], -1)
-    return lax.conv_general_dilated(
-        x,
-        w,
-        [s.stride for s in slides[1:3]],
-        [(s.before, max(s.after, 0)) for s in slides[1:3]],
-        rhs_dilation=[s.dilation for s in slides[1:3]],
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-    )
+    down, across = slides[1:3]
+
+    def convolve(parts: int) -> Array:
+        return lax.conv_general_dilated(
+            x,
+            w,
+            (parts * down.stride, across.stride),
+            [(parts * down.before, parts * max(down.after, 0)), (across.before, max(across.after, 0))],
+            (parts, 1),
+            (parts * down.dilation, across.dilation),
+            ("NHWC", "HWIO", "NHWC"),
+        )
+
+    if x.shape[-1] < _MANY_CHANNELS or down.stride > 1:
+        return convolve(1)
+    # Counting rows in halves changes nothing, but keeps XLA from YNNPACK, which would use only one core.
+    return lax.platform_dependent(cpu=lambda: convolve(2), default=lambda: convolve(1))
 
 
 def _filter_gradient_by_eigen(x: Array, y: Array, slides: Slides) -> Array:
