@@ -63,18 +63,19 @@ def convolutional():
     return model, [first, second, top], (64, 28, 28, 1), tf.keras.optimizers.SGD(1e-4)
 
 
-# The model, the number of steps, and whether a step is a `tf.function`.
+# The model, the number of steps, whether a step is a `tf.function`, and whether its loss is read at once.
 WORKLOADS = {
     "eager 2-20-2 SGD": (with_sgd, 6000, False),
     "eager 8-16-16-2 Adam": (with_adam, 6000, False),
     "eager Keras layers, tf.train Adam": (with_layers, 6000, False),
     "eager CNN": (convolutional, 120, False),
-    "tf.function 2-20-2 SGD": (with_sgd, 60_000, True),
-    "tf.function 8-16-16-2 Adam": (with_adam, 40_000, True),
+    "tf.function 2-20-2 SGD": (with_sgd, 120_000, True),
+    "tf.function 8-16-16-2 Adam": (with_adam, 80_000, True),
+    "tf.function 8-16-16-2 Adam, loss read": (with_adam, 80_000, True, True),
 }
 
 
-def measure(build, steps, traced):
+def measure(build, steps, traced, reads_loss=False):
     model, variables, shape, optimizer = build()
     batches = [[tf.constant(random.rand(*dims), tf.float32) for dims in (shape, (shape[0], 2))] for _ in range(16)]
 
@@ -84,7 +85,8 @@ def measure(build, steps, traced):
         optimizer.apply_gradients(zip(tape.gradient(loss, variables), variables))
         return loss
 
-    step = tf.function(train) if traced else train
+    function = tf.function(train) if traced else train
+    step = (lambda x, y: function(x, y).numpy()) if reads_loss else function
     return timing.time_steps(lambda n: step(*batches[n % 16]), variables[-1].numpy, lambda: step(*batches[0]), steps)
 
 

@@ -230,3 +230,26 @@ def test_threads_have_their_own_tapes_and_lose_no_update():
     for thread in threads:
         thread.join()
     assert (set(found), int(count)) == ({(1, 1), (2, 6), (3, 27)}, 600)
+
+
+@pytest.mark.parametrize("checked", [False, True])
+def test_results_of_queued_steps_are_those_of_their_own_step(checked):
+    engine = runtime.eager().engine
+    engine.forced = "xla"
+    total = tf.Variable([0.0, 0.0], dtype=tf.float64)
+
+    @tf.function
+    def add(index):
+        before = total * 1.0 + 1
+        total.assign_add(tf.gather(np.eye(2), index) if checked else tf.one_hot(index, 2, dtype=tf.float64))
+        return before, tf.reduce_sum(total) > 300
+
+    results = [add(tf.constant(step % 2)) for step in range(600)]
+    assert engine.queue is not None
+    if checked:
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            add(tf.constant(2))
+    for step in 599, 0, 299, 300, 256:
+        before, passed = results[step]
+        assert (before.numpy().tolist(), bool(passed)) == ([(step + 1) // 2 + 1, step // 2 + 1], step >= 300)
+    assert (add(tf.constant(0))[0] + total).numpy().tolist() == [602, 601]

@@ -9,7 +9,6 @@ from stillflow.api.function_graph import FunctionGraph, Stage
 from stillflow.api.tensor_spec import TensorSpec
 from stillflow.core.apply import apply, convert, localize
 from stillflow.core.defaults import stacks
-from stillflow.core.eager_tensor import EagerTensor
 from stillflow.core.errors import InvalidArgumentError
 from stillflow.core.graph import get_default_graph
 from stillflow.core.operand import Composite
@@ -110,7 +109,7 @@ class ConcreteFunction:
         arrays = [tensor.spec.value for tensor in tensors]
         if stacks.tapes:
             return self._pack(self._stage.call([*tensors, *self._captured], arrays))
-        return self._pack(list(map(EagerTensor.of, self._stage.run(*arrays))))
+        return self._pack(self._stage.run(arrays))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         names = [spec.name for spec in self._specs[len(args) :]]

@@ -19,6 +19,7 @@ from stillflow.core.registry import OpDef
 from stillflow.core.spec import Array
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops.control import lift
+from stillflow.runtime.deferred import as_tensor
 from stillflow.runtime.dispatch import Dispatcher
 from stillflow.runtime.eager import EagerHandle, eager
 from stillflow.runtime.plan import Plan
@@ -95,14 +96,18 @@ class Stage:
         targets: Sequence[Operation] = (),
     ) -> None:
         self.graph, self.sources, self.feeds, self.outputs, self._targets = graph, sources, feeds, outputs, targets
-        self.run = runner(feeds, outputs, targets)
+        self._engine = eager().engine
+        self._run = Dispatcher(Plan.make(feeds, outputs, targets), self._engine, defers=True).function()
         self._keeping = functools.cache(self._plan_keeping)
         self._gradient = functools.cache(self._build_gradient)
+
+    def run(self, arrays: Sequence[Array]) -> list[Tensor]:
+        return [as_tensor(result, self._engine) for result in self._run(*arrays)]
 
     def call(self, inputs: list[Tensor], arrays: Sequence[Array]) -> list[Tensor]:
         tapes = [tape for tape in stacks.tapes if _follows(tape, inputs)]
         if not tapes:
-            return list(map(EagerTensor.of, self.run(*arrays)))
+            return self.run(arrays)
         wanted = tuple([any(tensor in tape.live for tape in tapes) for tensor in inputs])
         kept, run = self._keeping(wanted, len(tapes) > 1 or tapes[0].persistent)
         results, count = run(*arrays), len(self.outputs)

@@ -61,8 +61,8 @@ def on_xla(steps: Sequence[Step]) -> float:
 
 
 def per_run_on_xla(program: Program) -> float:
-    """A run that returns nothing can mostly be queued, which spares it the call."""
-    return on_xla(program.steps) + XLA_CALL * bool(program.results or program.large_patches())
+    """A run that can be queued is mostly spared the call."""
+    return on_xla(program.steps) + XLA_CALL * (not program.can_queue)
 
 
 def saving(program: Program) -> float:

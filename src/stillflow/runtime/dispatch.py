@@ -3,6 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from stillflow.core import dims as dims_
@@ -89,12 +90,13 @@ class _Variants:
 class Dispatcher(_Variants):
     """Runs one plan in one session."""
 
-    def __init__(self, plan: Plan, engine: Engine) -> None:
+    def __init__(self, plan: Plan, engine: Engine, defers: bool = False) -> None:
         super().__init__([tensor.spec for tensor in plan.feeds], engine)
-        self._plan = plan
+        self._plan, self._defers = plan, defers
 
     def _lower(self, feeds: Sequence[Spec]) -> tuple[Program, bool]:
-        return lower(self._plan, feeds, self._engine.store, self._prepare)
+        program, lasting = lower(self._plan, feeds, self._engine.store, self._prepare)
+        return replace(program, defers=self._defers), lasting
 
     @property
     def worth(self) -> float:

@@ -115,8 +115,8 @@ def _parts(program: Program, stages: list[list[Step]], committer: int | None, al
 
 
 def _with_queue(program: Program) -> Partition | None:
-    """Run-ahead needs a step that returns nothing, and that cannot fail once the host has checked its feeds."""
-    if program.results or not program.writes or program.large_patches():
+    """Run-ahead needs a step whose results can wait, and that cannot fail once the host has checked its feeds."""
+    if not program.can_queue:
         return None
     if any(inner.guard for step in program.steps if step.region for inner in nested(step.region.steps)):
         return None
@@ -128,6 +128,9 @@ def _with_queue(program: Program) -> Partition | None:
     if len(stages) != 2 or not _can_commit(program, stages, 1) or costs.on_numpy(on_host) > _CHECKING_MICROSECONDS:
         return None
     if any(step.definition.effect or not state.isdisjoint(step.inputs) for step in stages[0]):
+        return None
+    made = {spec for step in stages[1] for spec in step.outputs}
+    if len(made.intersection(program.results)) < len(program.results):
         return None
     if any(spec in state for specs in operands.values() for spec in specs):
         return None

@@ -17,6 +17,8 @@ from stillflow.core.evaluate import kernel_arguments
 from stillflow.core.registry import Attrs, Guard, OpDef
 from stillflow.core.spec import Array, Spec
 from stillflow.core.tensor import Operation
+from stillflow.runtime import words
+from stillflow.runtime.deferred import MAX_WORDS
 from stillflow.runtime.store import Slot
 
 Executable: TypeAlias = Callable[..., Sequence[Array]]
@@ -146,6 +148,14 @@ class Program:
     writes: dict[Slot, Spec]
     private: bool = False
     """Its caller changes no array and silences NumPy's warnings, so results need no copies."""
+
+    defers: bool = False
+    """Its caller takes `Deferred` results, so it may be queued even though it has some."""
+
+    @property
+    def can_queue(self) -> bool:
+        small = self.defers and all(map(words.is_small, self.results)) and words.offsets(self.results)[1] <= MAX_WORDS
+        return bool(self.writes) and (small or not self.results) and not self.large_patches()
 
     @classmethod
     def inner(cls, feeds: Sequence[Spec], steps: Sequence[Step], results: Sequence[Spec]) -> "Program":
