@@ -12,7 +12,7 @@ from typing import Any
 
 from stillflow.api import initializers
 from stillflow.api.arguments import refuse
-from stillflow.api.framework import GraphKeys, get_collection
+from stillflow.api.framework import GraphKeys, get_collection, init_scope
 from stillflow.api.namespace import export, publish
 from stillflow.api.variables import Variable, VariableAggregation, VariableSynchronization, is_trainable
 from stillflow.core import dims as dims_
@@ -355,8 +355,8 @@ def _get(
         raise ValueError(f"Variable {name} does not exist, or was not made by tf.get_variable; try reuse=tf.AUTO_REUSE")
     value = _initial_value(name, dims, dtype, initializer)
     variable = variables[name] = Variable(value, name=name, dtype=dtype, **options)
-    if regularizer and not variable.holds_value:
-        with variable.graph.name_scope(f"{name}/Regularizer/"), variable.graph.control_dependencies(None):
+    if regularizer:
+        with init_scope(), variable.graph.name_scope(f"{name}/Regularizer/"):
             if (loss := regularizer(variable)) is not None:
                 variable.graph.add_to_collection(GraphKeys.REGULARIZATION_LOSSES, convert(loss))
     return variable

@@ -76,7 +76,7 @@ class Construct:
             block.ops = [op for op in block.ops if op.block is block]
 
     def _finish(self, op_type: str, inputs: Sequence[Tensor], results: Sequence[Tensor | None]) -> None:
-        used = dict.fromkeys([*(tensor for op in self._ops() for tensor in op.inputs), *filter(_is_tensor, results)])
+        used = dict.fromkeys([*(tensor for op in self._ops() for tensor in op.inputs), *results])
         captures = [tensor for tensor in used if tensor is not None and self._is_outer(tensor.op)]
         with self.outside():
             made = apply(op_type, *inputs, *captures, construct=self)
@@ -111,10 +111,6 @@ def _may_fail(op: Operation) -> bool:
     if op.type in _PICK_ELEMENTS or (op.type == "StridedSlice" and op.attrs["shrink_axis_mask"]):
         return op.inputs[0].spec.size is None or any(tensor.spec.value is None for tensor in op.inputs[1:])
     return op.definition.guard_for(op.inputs) is not None
-
-
-def _is_tensor(value: Any) -> bool:
-    return value is not None
 
 
 def variable_behind(tensor: Tensor) -> Operation | None:

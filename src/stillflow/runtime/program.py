@@ -120,7 +120,13 @@ def unchecked(*_: Spec, **__: Any) -> list[Spec]:
 
 
 _CALL = OpDef(
-    "_Call", "*inputs: any", unchecked, lambda xp, *inputs, function: function(*inputs), effect=True, fresh=True
+    "_Call",
+    "*inputs: any",
+    unchecked,
+    lambda xp, *inputs, function: function(*inputs),
+    effect=True,
+    compiles=False,
+    fresh=True,
 )
 
 

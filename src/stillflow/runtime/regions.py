@@ -97,9 +97,4 @@ def failing(error: OpError) -> Step:
     def fail() -> None:
         raise type(error)(None, error.op, error.message)
 
-    step = call_step(fail, [], [], error.op)
-    step.definition = _FAIL
-    return step
-
-
-_FAIL = OpDef("_Fail", "", unchecked, lambda xp, *, function: function(), effect=True, compiles=False)
+    return call_step(fail, [], [], error.op)
