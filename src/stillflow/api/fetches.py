@@ -17,10 +17,10 @@ from stillflow.core.operand import Symbolic
 from stillflow.core.sparse_tensor import SparseTensor, SparseTensorValue
 from stillflow.core.spec import Array
 from stillflow.core.tensor import Operation, Tensor
-from stillflow.runtime.dispatch import Dispatcher
 from stillflow.runtime.engine import Engine
 from stillflow.runtime.plan import Plan
 from stillflow.runtime.source import Source
+from stillflow.runtime.staging import Stages
 
 
 def freeze(fetches: Any) -> tuple[Hashable, ...]:
@@ -96,15 +96,20 @@ class Call:
             source.lines.append(f"{', '.join(f'given{len(feeds) + n}' for n in range(len(parts)))} = {value}")
             feeds += [_element(graph, part, "feed", allow_operation=False) for part in parts]
         flat = _Fetches(graph, fetches, feeds, source)
-        self.dispatcher = Dispatcher(Plan.make(feeds, flat.tensors, flat.targets), engine)
+        plan = Plan.make(feeds, flat.tensors, flat.targets)
         for i, tensor in enumerate(feeds):
             careful = f"feed{i} = convert({source.bind(tensor)}, given{i})"
             quick = f"feed{i} = asarray(given{i}, {source.bind(tensor.spec.dtype.numpy)})"
             numeric = [f"try: {quick}", f"except (TypeError, ValueError, OverflowError): {careful}"]
             source.lines += [careful] if tensor.spec.dtype is dtypes.string else numeric
-        self.dispatcher.write_run(source, [f"feed{i}" for i in range(len(feeds))])
+        self._dispatchers = Stages(plan, flat.targets, engine, source).dispatchers
         source.lines.append(f"return {flat.expression}")
         self.run = source.function(["values"])
+
+    @property
+    def worth(self) -> float:
+        """How far its programs have come toward XLA, which forgetting them would undo."""
+        return sum(variant.forgone for dispatcher in self._dispatchers for variant in dispatcher.variants.values())
 
 
 def _sparse_parts(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Sessions, which hold the state of variables and run parts of a graph."""
 
 import contextlib
+import time
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -12,11 +13,14 @@ from stillflow.core.defaults import pushed, stacks
 from stillflow.core.errors import OpError, ResourceExhaustedError, UnsupportedError
 from stillflow.core.graph import Graph, get_real_graph
 from stillflow.core.indexed_slices import IndexedSlices
+from stillflow.ops import resources
 from stillflow.runtime.engine import Engine
 
 _MAX_CALLS = 1024
 _SEQUENCES = (list, tuple)
 _NO_FEEDS: dict[Any, Any] = {}
+_TIMED = object()
+"""In the place of the options, once they have been dealt with."""
 
 # What these settings ask for is what stillflow always does, or is honoured below.
 _SATISFIED = {
@@ -28,13 +32,13 @@ _SATISFIED = {
 }
 
 
-def _warn_of_settings(message: Any, prefix: str = "") -> None:
+def _warn_of_settings(message: Any, prefix: str = "", depth: int = 0) -> None:
     for field, value in message.ListFields():
         if (path := prefix + field.name) not in _SATISFIED:
             if hasattr(value, "ListFields"):
-                _warn_of_settings(value, path + ".")
+                _warn_of_settings(value, path + ".", depth + 1)
             else:
-                warnings.warn(f"the setting {path} has no effect in stillflow", stacklevel=3 + path.count("."))
+                warnings.warn(f"the setting {path} has no effect in stillflow", stacklevel=3 + depth)
 
 
 @export("Session")
@@ -54,6 +58,7 @@ class Session:
             _warn_of_settings(config)
         self.graph = graph or get_real_graph()
         self._engine: Engine | None = Engine(use_gpu=config is None or config.device_count.get("GPU") != 0)
+        self._timeout: int = 0 if config is None else config.operation_timeout_in_ms
         self._calls: dict[Hashable, Call] = {}
         self._contexts: list[contextlib.ExitStack] = []
 
@@ -71,8 +76,8 @@ class Session:
         """Computes the fetches, which may be nested, and returns their values in the same structure."""
         if not feed_dict:
             feed_dict = _NO_FEEDS
-        if options is not None:
-            _warn_of_settings(options)
+        if (options is not None or self._timeout) and options is not _TIMED:
+            return self._run_with_options(fetches, feed_dict, options)
         try:
             kind = type(fetches)
             # For a lone fetch or a flat sequence, this is the key that `freeze` gives.
@@ -89,6 +94,16 @@ class Session:
             raise error.with_traceback(None) from error.__cause__
         except MemoryError as error:
             raise ResourceExhaustedError(None, None, str(error)) from None
+
+    def _run_with_options(self, fetches: Any, feed_dict: Any, options: Any) -> Any:
+        if options is not None:
+            _warn_of_settings(options, depth=1)
+        timeout, outer = (options and options.timeout_in_ms) or self._timeout, resources.run.deadline
+        resources.run.deadline = time.monotonic() + timeout / 1000 if timeout > 0 else None
+        try:
+            return Session.run(self, fetches, feed_dict, _TIMED)
+        finally:
+            resources.run.deadline = outer
 
     def _open_engine(self) -> Engine:
         if (engine := self._engine) is None:
@@ -109,7 +124,7 @@ class Session:
 
     def _forget_half(self) -> None:
         """A program that builds ops in its loop makes a new plan on every pass."""
-        by_use = sorted(self._calls.items(), key=lambda item: item[1].dispatcher.worth)
+        by_use = sorted(self._calls.items(), key=lambda item: item[1].worth)
         for key, _ in by_use[: _MAX_CALLS // 2]:
             del self._calls[key]
 

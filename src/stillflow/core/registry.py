@@ -21,8 +21,8 @@ class Parameter(NamedTuple):
 
     The kind is `T` (all such inputs share one dtype), `ref` (a variable of dtype T that the op
     rewrites), `handle` (a variable that it only looks at), `index` (integers), `scalar` (one integer),
-    `any`, or a dtype's name. A static input decides shapes or axes: the kernel gets it as Python
-    numbers, and XLA needs its value in order to compile.
+    `resource` (a handle of `ops.resources`), `any`, or a dtype's name. A static input decides shapes or axes:
+    the kernel gets it as Python numbers, and XLA needs its value in order to compile.
     """
 
     name: str
@@ -39,7 +39,8 @@ class Parameter(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Parameter":
         name, *words = text.replace(":", " ").split()
-        return cls(name.lstrip("*"), words[-1], "static" in words, name.startswith("*"))
+        kind = "string" if words[-1] == "resource" else words[-1]
+        return cls(name.lstrip("*"), kind, "static" in words, name.startswith("*"))
 
 
 class Direct(NamedTuple):
@@ -82,6 +83,8 @@ class OpDef:
     """The outputs never share memory with the inputs."""
     effect: bool = False
     """It does more than return values, so it is never folded, merged or dropped."""
+    waits: bool = False
+    """It delivers input or may block, so a session runs it ahead of the rest, and outside its lock."""
     random: bool = False
     """In a plan it takes its stream as a last input, and returns the advanced stream as a last output."""
     rows: int | None = None

@@ -37,7 +37,7 @@ class _Variants:
         self._prepare = functools.partial(_prepare, engine)
         self._by_value: list[int] = []
         """The feeds that decide shapes or branches, and so join the key with their elements."""
-        self._variants: dict[Any, Variant] = {}
+        self.variants: dict[Any, Variant] = {}
         self._sightings: Counter[Any] = Counter()
         self._general: Variant | None = None
         engine.store.dependents.add(self)
@@ -47,7 +47,7 @@ class _Variants:
         raise NotImplementedError
 
     def forget(self) -> None:
-        self._variants.clear()
+        self.variants.clear()
         self._sightings.clear()
         self._general = None
 
@@ -59,11 +59,11 @@ class _Variants:
         if len(self._sightings) > _MAX_TRACKED:
             self._sightings.clear()
         self._sightings[key := self._key(feeds)] += 1
-        recurs = self._sightings[key] >= _SIGHTINGS and len(self._variants) < _MAX_VARIANTS
+        recurs = self._sightings[key] >= _SIGHTINGS and len(self.variants) < _MAX_VARIANTS
         if recurs and self._general is not None and self._general.has_loops:
             # The general program's loops are compiled for all lengths at once, which only a frequent one can beat.
             recurs = self._sightings[key] * _RARE >= self._sightings.total()
-        if recurs or len(self._variants) < _EAGER_VARIANTS or self._engine.forced == "xla":
+        if recurs or len(self.variants) < _EAGER_VARIANTS or self._engine.forced == "xla":
             return self._specialize(feeds)
         if self._general is not None:
             return self._general
@@ -83,33 +83,30 @@ class _Variants:
             return self._specialize(feeds)
         variant = Variant(program, self._engine, compiles=lasting)
         if lasting:
-            self._variants[self._key(feeds)] = variant
+            self.variants[self._key(feeds)] = variant
         return variant
 
 
 class Dispatcher(_Variants):
     """Runs one plan in one session."""
 
-    def __init__(self, plan: Plan, engine: Engine, defers: bool = False) -> None:
+    def __init__(self, plan: Plan, engine: Engine, defers: bool = False, declared: int | None = None) -> None:
+        """Only the first `declared` feeds come from the program, and have to fit their tensors."""
         super().__init__([tensor.spec for tensor in plan.feeds], engine)
-        self._plan, self._defers = plan, defers
+        self._plan, self._defers, self._declared = plan, defers, set(plan.feeds[:declared])
 
     def _lower(self, feeds: Sequence[Spec]) -> tuple[Program, bool]:
         program, lasting = lower(self._plan, feeds, self._engine.store, self._prepare)
         return replace(program, defers=self._defers), lasting
 
-    @property
-    def worth(self) -> float:
-        """How far its programs have come toward XLA, which forgetting them would undo."""
-        return sum(variant.forgone for variant in self._variants.values())
-
     def write_run(self, source: Source, feeds: list[str]) -> None:
         """Adds the lines that run the plan on these arrays, and leave its fetches in result0, result1 and so on."""
         engine, arguments = source.bind(self._engine), ", ".join(feeds)
         results = [f"result{number}" for number in range(len(self._plan.fetches))]
+        waits = any(op.definition.waits for op in self._plan.needs)
         source.lines += [
-            f"with {source.bind(self._engine.lock)}:",
-            f"    variant = {source.bind(self._variants.get)}(({''.join(f'{feed}.shape,' for feed in feeds)}))",
+            f"with {engine}.yielding():" if waits else f"with {source.bind(self._engine.lock)}:",
+            f"    variant = {source.bind(self.variants.get)}(({''.join(f'{feed}.shape,' for feed in feeds)}))",
             f"    if variant is None or variant.queue is not {engine}.queue:",
             f"        variant = {source.bind(self._switch)}({arguments})",
             f"    [{', '.join(results)}] = variant.run({arguments})",
@@ -123,7 +120,7 @@ class Dispatcher(_Variants):
         return source.function(feeds)
 
     def _switch(self, *feeds: Array) -> Variant:
-        variant = self._variants.get(self._key(feeds)) or self._choose(feeds)
+        variant = self.variants.get(self._key(feeds)) or self._choose(feeds)
         if self._engine.queue is not variant.queue:
             self._engine.drain()
             self._engine.queue = variant.queue
@@ -132,6 +129,8 @@ class Dispatcher(_Variants):
     def _choose(self, feeds: Sequence[Array]) -> Variant:
         for tensor, feed in zip(self._plan.feeds, feeds, strict=True):
             if not dims_.fits(tensor.spec.dims, feed.shape):
+                if tensor not in self._declared:
+                    return self._specialize(feeds)
                 reason = f"Cannot feed value of shape {feed.shape} for Tensor {tensor.name!r}, which has shape"
                 raise ValueError(tensor.op.blame(f"{reason} '{tensor.shape}'"))
         return super()._choose(feeds)
@@ -148,7 +147,7 @@ class _Inner(_Variants):
         return specialize(self._program, feeds, self._prepare), True
 
     def run(self, *feeds: Array) -> Sequence[Array]:
-        return (self._variants.get(self._key(feeds)) or self._choose(feeds)).run(*feeds)
+        return (self.variants.get(self._key(feeds)) or self._choose(feeds)).run(*feeds)
 
 
 def _prepare(engine: Engine, program: Program) -> Executable:

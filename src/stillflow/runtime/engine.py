@@ -1,16 +1,19 @@
 """What the plans of one session share: its state, its lock, and the queue of steps run ahead."""
 
+import contextlib
 import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
+from stillflow.ops import resources
 from stillflow.runtime.allocator import keep_freed_memory
 from stillflow.runtime.store import Store
 
 EXECUTOR_VARIABLE = "STILLFLOW_EXECUTOR"
+_PAUSE = 0.0005
 
 
 class Queue(Protocol):
@@ -34,6 +37,20 @@ class Engine:
         """What XLA would have saved, by estimate, on all the runs that NumPy has made."""
         _engines.add(self)
         keep_freed_memory()
+
+    @contextlib.contextmanager
+    def yielding(self) -> Iterator[None]:
+        """Holds the lock, except while an op in the middle of a program waits for another thread."""
+        outer, resources.run.pause = resources.run.pause, self._pause
+        try:
+            with self.lock:
+                yield
+        finally:
+            resources.run.pause = outer
+
+    def _pause(self) -> None:
+        threading.Condition(self.lock).wait(_PAUSE)
+        self.drain()
 
     def drain(self) -> None:
         if self.queue is not None:

@@ -15,6 +15,7 @@ from stillflow.core.spec import Spec
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops.callbacks import calls_back
 from stillflow.ops.control import Conditional, Loop
+from stillflow.ops.resources import boxed
 from stillflow.runtime.branching import Branching
 from stillflow.runtime.emitter import Emitter, Prepare
 from stillflow.runtime.looping import Carry, Looping
@@ -98,6 +99,8 @@ class _Lowering(Emitter):
                 return [self.read(op.inputs[0 if self._is_set(self._slot(op.inputs[0])) else 1], op)]
             case "Assign" | "AssignVariableOp":
                 return [self._assign(op)]
+            case _ if "_create" in op.attrs:
+                return [Spec.of(boxed(self.store.held(op)))]
         definition, inputs = op.definition, [self.read(tensor, op) for tensor in op.inputs]
         if definition.random:
             stream = self.store.stream(op)

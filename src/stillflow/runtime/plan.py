@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from stillflow.core.block import Block, leak_complaint
@@ -18,24 +18,33 @@ class Plan:
     """The ops of each branch and loop, and under None those outside all of them."""
     used: set[Tensor]
     """The outputs and parameters of conditionals and loops that are needed."""
+    needs: Mapping[Operation, set[Operation]]
+    """Each op, with those of its own block that go before it."""
 
     @classmethod
-    def make(cls, feeds: Sequence[Tensor], fetches: Sequence[Tensor], targets: Sequence[Operation]) -> "Plan":
+    def make(
+        cls,
+        feeds: Sequence[Tensor],
+        fetches: Sequence[Tensor],
+        targets: Sequence[Operation],
+        done: Collection[Operation] = (),
+    ) -> "Plan":
+        """The ops that are `done` have run in an earlier stage."""
         for op in (*(tensor.op for tensor in (*feeds, *fetches)), *targets):
             if op.block is not None:
                 raise InaccessibleTensorError(f"cannot feed or fetch {op.name!r}: {leak_complaint(op)}")
-        pruning = _Pruning(set(feeds))
+        pruning = _Pruning({*feeds, *done})
         pruning.follow([*targets, *fetches])
         orders = defaultdict(list)
         for op in _schedule(pruning.needs):
             orders[op.block].append(op)
-        return cls(feeds, fetches, orders, pruning.used)
+        return cls(feeds, fetches, orders, pruning.used, pruning.needs)
 
 
 class _Pruning:
     """Finds each needed op, with the ops of its own block that it waits for. Unused loop variables need nothing."""
 
-    def __init__(self, fed: set[Tensor]) -> None:
+    def __init__(self, fed: set[Tensor | Operation]) -> None:
         self.fed = fed
         self.needs: dict[Operation, set[Operation]] = {}
         self.used: set[Tensor] = set()

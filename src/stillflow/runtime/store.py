@@ -1,4 +1,4 @@
-"""A session's state: the values of its variables and the positions of its random streams."""
+"""A session's state: its variables, the positions of its random streams, and the objects that it holds."""
 
 import weakref
 from collections import defaultdict
@@ -64,6 +64,7 @@ class Store:
         self.dependents: weakref.WeakSet[Any] = weakref.WeakSet()
         """Whatever keeps programs, and must `forget` them when they no longer hold."""
         self._of_ops: weakref.WeakKeyDictionary[Operation, Slot] = weakref.WeakKeyDictionary()
+        self._held: weakref.WeakKeyDictionary[Operation, Any] = weakref.WeakKeyDictionary()
         self._slots: weakref.WeakSet[Slot] = weakref.WeakSet()
         self._used = 0
         self._vacant: defaultdict[int, list[int]] = defaultdict(list)
@@ -80,6 +81,12 @@ class Store:
             slot.set(philox.start(op.attrs["seed"], op.attrs["seed2"]))
             self._of_ops[op] = slot
         return self._of_ops[op]
+
+    def held(self, op: Operation) -> Any:
+        """The object behind a handle."""
+        if op not in self._held:
+            self._held[op] = op.attrs["_create"]()
+        return self._held[op]
 
     def new_slot(self, name: str, spec: Spec) -> Slot:
         """A slot that lasts while the caller keeps it."""
@@ -121,6 +128,9 @@ class Store:
         for slot in list(self._slots):
             slot.value, slot.ready = None, False
         self._of_ops.clear()
+        while self._held:
+            if release := getattr(self._held.popitem()[1], "release", None):
+                release()
 
     def bring_to_host(self) -> None:
         for slot in list(self._slots):
