@@ -75,3 +75,20 @@ def test_other_threads_run_while_one_waits(box, nested):
         thread.join()
         with pytest.raises(tf.errors.DeadlineExceededError):
             session.run(take, {flag: 1}, tf.RunOptions(timeout_in_ms=10))
+
+
+@pytest.mark.parametrize("sizes", [[3] * 16, [0, 1, 2, 3, 4] * 3 + [2] * 12])
+def test_training_after_a_mask_equals_training_on_the_rows(sizes, executor):
+    def train(masked):
+        x, mask = tf.placeholder(tf.float32, [None, 2]), tf.placeholder(tf.bool, [None])
+        weights = tf.Variable([[1.0], [-2.0]])
+        rows = tf.boolean_mask(x, mask) if masked else x
+        loss = tf.reduce_sum(tf.square(tf.tanh(tf.matmul(rows, weights)) - 0.5 * rows[:, :1]))
+        step, values = tf.train.AdamOptimizer(0.1).minimize(loss), np.linspace(-1, 1, 8).reshape(4, 2)
+        with tf.Session() as session:
+            session.run(tf.global_variables_initializer())
+            for size in sizes:
+                feeds = {x: values, mask: np.arange(4) < size} if masked else {x: values[:size]}
+                yield session.run([loss, step], feeds)[0]
+
+    np.testing.assert_allclose(list(train(masked=True)), list(train(masked=False)), rtol=1e-4)

@@ -10,7 +10,7 @@ from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.evaluate import SMALL
 from stillflow.core.spec import Array, Spec
-from stillflow.runtime import costs, host
+from stillflow.runtime import costs, discovery, host
 from stillflow.runtime.branching import Branching
 from stillflow.runtime.emitter import specialize
 from stillflow.runtime.engine import Engine
@@ -31,6 +31,8 @@ _MAX_TRACKED = 4096
 
 class _Variants:
     """The programs for the sets of shapes that recur, and one for all others."""
+
+    _expects_few_shapes = True
 
     def __init__(self, feeds: Sequence[Spec], engine: Engine) -> None:
         self._feeds, self._engine = feeds, engine
@@ -63,7 +65,8 @@ class _Variants:
         if recurs and self._general is not None and self._general.has_loops:
             # The general program's loops are compiled for all lengths at once, which only a frequent one can beat.
             recurs = self._sightings[key] * _RARE >= self._sightings.total()
-        if recurs or len(self.variants) < _EAGER_VARIANTS or self._engine.forced == "xla":
+        early = self._expects_few_shapes and len(self.variants) < _EAGER_VARIANTS
+        if recurs or early or self._engine.forced == "xla":
             return self._specialize(feeds)
         if self._general is not None:
             return self._general
@@ -81,6 +84,8 @@ class _Variants:
             self._by_value += deciding
             self.forget()
             return self._specialize(feeds)
+        if lasting:
+            program = discovery.cut(program, lambda rest: _Rest(rest, self._engine).run)
         variant = Variant(program, self._engine, compiles=lasting)
         if lasting:
             self.variants[self._key(feeds)] = variant
@@ -148,6 +153,12 @@ class _Inner(_Variants):
 
     def run(self, *feeds: Array) -> Sequence[Array]:
         return (self.variants.get(self._key(feeds)) or self._choose(feeds)).run(*feeds)
+
+
+class _Rest(_Inner):
+    """Runs what follows the steps whose shapes depend on data. Those may never be the same twice."""
+
+    _expects_few_shapes = False
 
 
 def _prepare(engine: Engine, program: Program) -> Executable:

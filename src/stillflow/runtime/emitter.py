@@ -1,6 +1,7 @@
 """Adding steps to a program: each is checked, folded or rewritten as far as what is known of its inputs allows."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -76,11 +77,12 @@ class Emitter:
 
 
 def specialize(program: Program, feeds: Sequence[Spec], prepare: Prepare) -> Program:
-    """A program without state, made again for feeds of which more is known."""
+    """A program made again, for feeds of which more is known."""
     emitter = Emitter(prepare)
     with np.errstate(all="ignore"):
         new = emitter.replay(program.steps, zip(program.feeds, feeds, strict=True))
-    return Program.inner(feeds, emitter.steps, list(map(new, program.results))).pruned()
+    results, writes = list(map(new, program.results)), {slot: new(spec) for slot, spec in program.writes.items()}
+    return replace(program, feeds=feeds, steps=emitter.steps, results=results, writes=writes).pruned()
 
 
 def _folds(definition: OpDef, inputs: list[Spec], outputs: list[Spec]) -> bool:

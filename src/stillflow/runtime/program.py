@@ -157,11 +157,13 @@ class Program:
 
     defers: bool = False
     """Its caller takes `Deferred` results, so it may be queued even though it has some."""
+    immediate: bool = False
+    """It is called from the middle of another program, and so is never queued."""
 
     @property
     def can_queue(self) -> bool:
         small = self.defers and all(map(words.is_small, self.results)) and words.offsets(self.results)[1] <= MAX_WORDS
-        return bool(self.writes) and (small or not self.results) and not self.large_patches()
+        return bool(self.writes) and (small or not self.results) and not (self.immediate or self.large_patches())
 
     @classmethod
     def inner(cls, feeds: Sequence[Spec], steps: Sequence[Step], results: Sequence[Spec]) -> "Program":
