@@ -33,6 +33,20 @@ class Trackable:
             self._watchers.notify()
 
 
+class Saveable:
+    """An object whose state lies outside variables, and goes into checkpoints as several tensors."""
+
+    _saved_name: str
+
+    def _saved(self) -> dict[str, Any]:
+        """The tensors to save, by the endings of their names."""
+        raise NotImplementedError
+
+    def _restore(self, *values: Any) -> Any:
+        """The op that takes such tensors back."""
+        raise NotImplementedError
+
+
 def _notifying(method: Callable[..., Any]) -> Callable[..., Any]:
     def change(self: Any, *args: Any, **kwargs: Any) -> Any:
         result = method(self, *args, **kwargs)

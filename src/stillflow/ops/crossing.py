@@ -63,7 +63,10 @@ def _shape(*inputs: Spec, N: int, hashed_output: bool, num_buckets: int, out_typ
         raise ValueError(f"num_buckets cannot be negative, but is {num_buckets}")
     if other := {x.dtype for x in (*inputs[N : 2 * N], *dense)} - {dtypes.string, dtypes.int64}:
         raise TypeError(f"only strings and int64 can be crossed, not {other.pop().name}")
-    return [Spec(dtypes.int64, (None, 2)), Spec(out_type, (None,)), Spec(dtypes.int64, (2,))]
+    count = None
+    if not N and all(x.rank == 2 for x in dense):
+        count = dims_.size((dense[0].dims[0], *(x.dims[1] for x in dense)))  # type: ignore[index]
+    return [Spec(dtypes.int64, (count, 2)), Spec(out_type, (count,)), Spec(dtypes.int64, (2,))]
 
 
 def _column(indices: Array, values: Array, shape: Array) -> tuple[Array, Array]:

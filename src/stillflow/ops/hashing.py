@@ -44,7 +44,7 @@ class _Words:
             yield rows, self._words[self._starts[rows] + position]
 
 
-def _murmur(strings: Sequence[bytes]) -> Array:
+def murmur(strings: Sequence[bytes]) -> Array:
     """MurmurHash64A."""
     words = _Words(strings)
     state = SEED ^ (words.lengths * MULTIPLIER)
@@ -93,5 +93,5 @@ def _bucket_op(name: str, function: Callable[..., Array]) -> None:
 
 
 _bucket_op("StringToHashBucketFast", fingerprints)
-_bucket_op("StringToHashBucket", _murmur)
+_bucket_op("StringToHashBucket", murmur)
 _bucket_op("StringToHashBucketStrong", _siphash)

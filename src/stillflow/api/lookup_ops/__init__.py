@@ -1,0 +1,1 @@
+"""Lookup tables: `tf.lookup`, `tf.contrib.lookup` and `python.ops.lookup_ops`."""
