@@ -99,3 +99,20 @@ def setdiff1d(x: TensorLike, y: TensorLike, index_dtype: Any = dtypes.int32, nam
             numbers = indexing.unique(join(y, x)).idx[arrays.size(y) :]
             places = indexing.where(numbers >= arrays.size(indexing.unique(y).y))[:, 0]
             return ListDiff(indexing.gather(x, places), math.cast(places, index_dtype))
+
+
+@export("searchsorted")
+def searchsorted(
+    sorted_sequence: TensorLike,
+    values: TensorLike,
+    side: str = "left",
+    out_type: Any = dtypes.int32,
+    name: str | None = None,
+) -> Any:
+    """Where each value would go in its row of sorted ones: before its equals, or after them."""
+    if side not in ("left", "right"):
+        raise ValueError(f"the side must be left or right, not {side!r}")
+    with op_scope(name, "searchsorted", sorted_sequence, values):
+        rows = [arrays.reshape(x, [-1, arrays.shape(x)[-1]]) for x in (sorted_sequence, values)]
+        places = apply("LowerBound" if side == "left" else "UpperBound", *rows, out_type=dtypes.as_dtype(out_type))
+        return arrays.reshape(places, arrays.shape(values))

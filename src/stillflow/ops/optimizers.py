@@ -224,6 +224,20 @@ def _ftrl(
     return _ftrl_with_shrinkage(xp, var, accum, linear, grad, lr, l1, l2, 0, lr_power)
 
 
+@_update_rule("ProximalGradientDescent", refs=1, calls=12)
+def _proximal_gradient_descent(xp: ArrayModule, var: Array, lr: Array, l1: Array, l2: Array, grad: Array) -> Update:
+    moved = var - grad * lr
+    return (xp.sign(moved) * xp.maximum(abs(moved) - lr * l1, 0) / (1 + lr * l2),)
+
+
+@_update_rule("ProximalAdagrad", refs=2, calls=16)
+def _proximal_adagrad(
+    xp: ArrayModule, var: Array, accum: Array, lr: Array, l1: Array, l2: Array, grad: Array
+) -> Update:
+    accum = accum + grad * grad
+    return *_proximal_gradient_descent(xp, var, lr / xp.sqrt(accum), l1, l2, grad), accum
+
+
 # Keras's rules, where they differ from those above.
 
 

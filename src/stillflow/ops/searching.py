@@ -75,3 +75,26 @@ def _in_top(xp: ArrayModule, scores: Array, targets: Array, k: Array) -> Array:
 
 
 OpDef("InTopKV2", "predictions: float32, targets: index, k: index", _in_top_shape, _in_top, fresh=True, calls=16)
+
+
+def _bound_shape(sorted_inputs: Spec, values: Spec, *, out_type: DType) -> Spec:
+    (rows, _), (other_rows, count) = (dims_.with_rank(x.dims, 2, "the input") for x in (sorted_inputs, values))
+    return Spec(out_type, dims_.merge((rows, count), (other_rows, count)))
+
+
+def _bound_op(name: str, side: str) -> None:
+    def kernel(xp: ArrayModule, sorted_inputs: Array, values: Array, *, out_type: DType) -> Array:
+        places = [np.searchsorted(*pair, side=side) for pair in zip(sorted_inputs, values, strict=True)]  # type: ignore[call-overload]
+        return np.array(places, out_type.numpy).reshape(values.shape)
+
+    def xla_kernel(xp: ArrayModule, sorted_inputs: Array, values: Array, *, out_type: DType) -> Array:
+        from jax import vmap
+
+        search = vmap(lambda row, wanted: xp.searchsorted(row, wanted, side, method="scan_unrolled"))
+        return search(sorted_inputs, values).astype(out_type.numpy)
+
+    OpDef(name, "sorted_inputs: T, values: T", _bound_shape, kernel, None, dtypes.REAL, xla_kernel, fresh=True, calls=8)
+
+
+_bound_op("LowerBound", "left")
+_bound_op("UpperBound", "right")

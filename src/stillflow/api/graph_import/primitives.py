@@ -49,6 +49,7 @@ same("ReverseSequence", "seq_dim batch_dim")
 same("StridedSlice StridedSliceGrad", "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask")
 same("Unique", "out_idx")
 same("TopKV2", "sorted")
+same("LowerBound UpperBound", "out_type")
 same("DynamicPartition", "num_partitions")
 
 same("Sum Mean Prod Max Min All Any", "keep_dims")
@@ -86,7 +87,7 @@ def _update_rule(name: str, takes: str = "", more: Any = dict) -> None:
 
 for _kind in "GradientDescent", "Adagrad", "AdagradV2", "RMSProp", "CenteredRMSProp", "Ftrl", "FtrlV2":
     _update_rule(_kind)
-for _kind in "Adam", "AdaMax", "AdamWithAmsgrad":
+for _kind in "Adam", "AdaMax", "AdamWithAmsgrad", "ProximalGradientDescent", "ProximalAdagrad":
     _update_rule(_kind)
 for _kind in "Momentum", "KerasMomentum":
     _update_rule(_kind, "use_nesterov")

@@ -198,6 +198,12 @@ class RMSPropOptimizer(_Fused):
         return [slot for slot in ("mg", "rms", "momentum") if slot in self._slot_starts]
 
 
+def _accumulator(start: float) -> dict[str, float]:
+    if start <= 0:
+        raise ValueError(f"initial_accumulator_value must be positive, but is {start}")
+    return {"accumulator": start}
+
+
 @export("train.AdagradOptimizer")
 class AdagradOptimizer(_Fused):
     """Divides by the root of the sum of all squared gradients so far (Duchi et al., 2011)."""
@@ -209,9 +215,47 @@ class AdagradOptimizer(_Fused):
         use_locking: bool = False,
         name: str = "Adagrad",
     ) -> None:
-        if initial_accumulator_value <= 0:
-            raise ValueError(f"initial_accumulator_value must be positive, but is {initial_accumulator_value}")
-        super().__init__(use_locking, name, "Adagrad", {"accumulator": initial_accumulator_value}, lr=learning_rate)
+        super().__init__(use_locking, name, "Adagrad", _accumulator(initial_accumulator_value), lr=learning_rate)
+
+
+_REGULARIZED = {"lr": "learning_rate"} | {kind: f"{kind}_regularization_strength" for kind in ("l1", "l2")}
+
+
+@export("train.ProximalGradientDescentOptimizer")
+class ProximalGradientDescentOptimizer(_Fused):
+    """A plain step, and then shrinkage toward zero (Duchi and Singer, 2009)."""
+
+    _attributes: ClassVar[dict[str, str]] = _REGULARIZED
+
+    def __init__(
+        self,
+        learning_rate: TensorLike,
+        l1_regularization_strength: TensorLike = 0.0,
+        l2_regularization_strength: TensorLike = 0.0,
+        use_locking: bool = False,
+        name: str = "ProximalGradientDescent",
+    ) -> None:
+        l1, l2 = l1_regularization_strength, l2_regularization_strength
+        super().__init__(use_locking, name, "ProximalGradientDescent", {}, lr=learning_rate, l1=l1, l2=l2)
+
+
+@export("train.ProximalAdagradOptimizer")
+class ProximalAdagradOptimizer(_Fused):
+    """Adagrad's step, and then shrinkage toward zero at the same rate."""
+
+    _attributes: ClassVar[dict[str, str]] = _REGULARIZED
+
+    def __init__(
+        self,
+        learning_rate: TensorLike,
+        initial_accumulator_value: float = 0.1,
+        l1_regularization_strength: TensorLike = 0.0,
+        l2_regularization_strength: TensorLike = 0.0,
+        use_locking: bool = False,
+        name: str = "ProximalAdagrad",
+    ) -> None:
+        slots, l1, l2 = _accumulator(initial_accumulator_value), l1_regularization_strength, l2_regularization_strength
+        super().__init__(use_locking, name, "ProximalAdagrad", slots, lr=learning_rate, l1=l1, l2=l2)
 
 
 @export("train.AdadeltaOptimizer")
@@ -245,9 +289,9 @@ class FtrlOptimizer(_Fused):
     """Follow the regularized leader (McMahan et al., 2013)."""
 
     _attributes: ClassVar[dict[str, str]] = {
-        "lr": "learning_rate",
+        **_REGULARIZED,
         "lr_power": "learning_rate_power",
-        **{kind: f"{kind}_regularization_strength" for kind in ("l1", "l2", "l2_shrinkage")},
+        "l2_shrinkage": "l2_shrinkage_regularization_strength",
     }
 
     def __init__(
