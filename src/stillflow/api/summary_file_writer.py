@@ -1,7 +1,9 @@
 """Event files as graph programs write and read them."""
 
+import contextlib
 import os
 import threading
+import warnings
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
@@ -96,6 +98,15 @@ class FileWriter:
         self.close()
 
 
+@contextlib.contextmanager
+def graph_is_optional() -> Iterator[None]:
+    """A graph that has no form in a file ends no training."""
+    try:
+        yield
+    except Exception as error:
+        warnings.warn(f"the graph was not written for TensorBoard: {error}", stacklevel=1)
+
+
 @export("summary.FileWriterCache", "train.SummaryWriterCache")
 class FileWriterCache:
     """One writer for each folder."""
@@ -107,7 +118,9 @@ class FileWriterCache:
     def get(cls, logdir: Any) -> FileWriter:
         with cls._lock:
             if logdir not in cls._writers:
-                cls._writers[logdir] = FileWriter(logdir, get_default_graph())
+                cls._writers[logdir] = FileWriter(logdir)
+                with graph_is_optional():
+                    cls._writers[logdir].add_graph(get_default_graph())
             return cls._writers[logdir]
 
     @classmethod
