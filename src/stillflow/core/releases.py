@@ -78,6 +78,8 @@ BATCH_NORM_IS_FUSED = Behaviour(first=(1, 4))
 KERAS_OPTIMIZERS_HAVE_THEIR_FIRST_FORM = Behaviour(last=(1, 13))
 COSINE_LOSS_IS_A_MEAN = Behaviour(last=(1, 4))
 COSINE_LOSS_IS_POSITIVE = Behaviour(first=(1, 14), last=(1, 15))
+FORESTS_GIVE_VARIANCES = Behaviour(first=(1, 4))
+KMEANS_GIVES_ITS_CENTERS = Behaviour(first=(1, 4), last=(1, 4))
 
 # Names
 NAMES_IGNORE_CASE = Behaviour(first=(1, 9))
