@@ -80,6 +80,7 @@ COSINE_LOSS_IS_A_MEAN = Behaviour(last=(1, 4))
 COSINE_LOSS_IS_POSITIVE = Behaviour(first=(1, 14), last=(1, 15))
 FORESTS_GIVE_VARIANCES = Behaviour(first=(1, 4))
 KMEANS_GIVES_ITS_CENTERS = Behaviour(first=(1, 4), last=(1, 4))
+PREDICTIONS_ARE_ITERABLE = Behaviour(first=(0, 12))
 
 # Names
 NAMES_IGNORE_CASE = Behaviour(first=(1, 9))
@@ -111,6 +112,7 @@ MULTINOMIAL_DRAWS_FLOAT32 = Behaviour(last=(1, 2))
 GATHER_HAS_NO_AXIS = Behaviour(last=(1, 7))
 CATEGORICAL_TRANSPOSES_BY_RANK = Behaviour(last=(1, 12))
 DROPOUT_WRAPPER_DERIVES_SEEDS = Behaviour(first=(1, 1))
+ESTIMATORS_CACHE_THE_STEP = Behaviour(first=(1, 4))
 
 
 class Switch:
