@@ -34,12 +34,14 @@ class Trackable:
 
 
 class Saveable:
-    """An object whose state lies outside variables, and goes into checkpoints as several tensors."""
+    """A mutable table, which checkpoints hold as two tensors whose names have these endings."""
 
+    ENDINGS = "-keys", "-values"
+    resource_handle: Any
     _saved_name: str
 
-    def _saved(self) -> dict[str, Any]:
-        """The tensors to save, by the endings of their names."""
+    def export(self) -> tuple[Any, ...]:
+        """The tensors to save."""
         raise NotImplementedError
 
     def _restore(self, *values: Any) -> Any:

@@ -1,5 +1,6 @@
 """Prints `formats/writing/signatures.txt`: `python list_ops.py`, with TensorFlow 1.15."""
 
+import importlib
 import json
 import re
 
@@ -28,7 +29,9 @@ def attribute(attr):
     return attr.name + ":" + attr.type + "=" + text.replace(" ", r"\u0020")
 
 
+core = set(op_def_registry.get_registered_ops())
+importlib.import_module("tensorflow.contrib.layers")
 for name, op in sorted(op_def_registry.get_registered_ops().items()):
-    if not OUT_OF_REACH.search(name):
+    if (name in core and not OUT_OF_REACH.search(name)) or name.startswith("SparseFeatureCross"):
         parts = map(argument, op.input_arg), map(argument, op.output_arg), map(attribute, op.attr)
         print(" | ".join([name] + [" ".join(part) for part in parts]).rstrip())

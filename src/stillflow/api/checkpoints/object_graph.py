@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 from tensorboard.compat.proto import trackable_object_graph_pb2
 
 from stillflow.api.checkpoints.members import CONTAINERS, members, slots
+from stillflow.api.trackable import Saveable
 from stillflow.api.variables import Variable
 
-VALUE = "VARIABLE_VALUE"
+VALUE, TABLE = "VARIABLE_VALUE", "table"
 
 
 class Node(NamedTuple):
@@ -59,9 +60,9 @@ def variables_under(root: Any) -> list[Variable]:
     return [node.item for node in walk(root) if isinstance(node.item, Variable)]
 
 
-def serialize(root: Any) -> tuple[bytes, dict[str, Variable]]:
-    """The object graph, and its variables by their keys."""
-    graph, variables = trackable_object_graph_pb2.TrackableObjectGraph(), {}
+def serialize(root: Any) -> tuple[bytes, dict[str, Variable], dict[str, Saveable]]:
+    """The object graph, and its variables and its tables by their keys."""
+    graph, variables, tables = trackable_object_graph_pb2.TrackableObjectGraph(), {}, {}
     for item, path, children, its_slots in walk(root):
         message = graph.nodes.add(children=[{"local_name": name, "node_id": n} for name, n in children.items()])
         for primary, name, slot in its_slots:
@@ -69,4 +70,7 @@ def serialize(root: Any) -> tuple[bytes, dict[str, Variable]]:
         if isinstance(item, Variable):
             variables[key := f"{path}/.ATTRIBUTES/{VALUE}"] = item
             message.attributes.add(name=VALUE, full_name=item.op.name, checkpoint_key=key)
-    return graph.SerializeToString(), variables
+        elif isinstance(item, Saveable):
+            tables[key := f"{path}/.ATTRIBUTES/{TABLE}"] = item
+            message.attributes.add(name=TABLE, checkpoint_key=key)
+    return graph.SerializeToString(), variables, tables

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from stillflow.api.checkpoints import members, transfer
-from stillflow.api.checkpoints.object_graph import VALUE, walk
+from stillflow.api.checkpoints.object_graph import TABLE, VALUE, walk
 from stillflow.api.session import Session
-from stillflow.api.trackable import WATCHABLE
+from stillflow.api.trackable import WATCHABLE, Saveable
 from stillflow.api.variables import Variable
 from stillflow.formats.checkpoints.matching import Wanted, keys_for
 from stillflow.formats.checkpoints.reader import Reader
@@ -32,6 +32,7 @@ class Restoration:
     def __init__(self, reader: Reader, is_eager: bool) -> None:
         self.reader, self.is_eager, self.serial = reader, is_eager, next(_serials)
         self.targets: list[transfer.Target] = []
+        self.tables: list[tuple[str, Saveable]] = []
         self.restored: dict[int, Variable] = {}
         """The variables that the checkpoint has values for, by their ids."""
         self.unused: dict[Any, str] = {}
@@ -43,6 +44,13 @@ class Restoration:
 
     def run(self, session: Session) -> None:
         transfer.restore(self.reader, self.targets, session)
+        self._load_tables(session)
+
+    def _load_tables(self, session: Session | None) -> None:
+        while self.tables:
+            key, table = self.tables.pop()
+            with self.reader as reader:
+                transfer.held(table.resource_handle, session).load(*(reader.read(key + end) for end in table.ENDINGS))
 
     def _apply(self, found: list[tuple[str, Variable]], more: Iterable[transfer.Target] = ()) -> None:
         # What a later call of `restore` has set stands.
@@ -106,6 +114,7 @@ class ByObject(Restoration):
         self._paired: dict[tuple[int, int], Any] = {}
         self.objects: dict[int, Any] = {}
         self._keys = {n: a.checkpoint_key for n, node in enumerate(nodes) for a in node.attributes if a.name == VALUE}
+        self._tables = {n: a.checkpoint_key for n, node in enumerate(nodes) for a in node.attributes if a.name == TABLE}
         self.unused = {
             number: attribute.checkpoint_key
             for number, node in enumerate(nodes)
@@ -118,7 +127,9 @@ class ByObject(Restoration):
             for slot in node.slot_variables
             if slot.slot_variable_node_id in self._keys
         }
-        useful = _leading_to(nodes, [*self._keys, *(optimizer for optimizer, _, _ in self._slots.values())])
+        useful = _leading_to(
+            nodes, [*self._keys, *self._tables, *(optimizer for optimizer, _, _ in self._slots.values())]
+        )
         self._children = [{c.local_name: c.node_id for c in node.children if c.node_id in useful} for node in nodes]
 
     def follow(self, pairs: Iterable[Pair]) -> None:
@@ -137,7 +148,11 @@ class ByObject(Restoration):
         existing, to_make = self._due_slots(objects)
         found += existing
         self._apply([(self._keys[number], variable) for number, variable in found], to_make.values())
-        for number in (*dict(found), *to_make):
+        tables = {n: item for item, n, _ in fresh.values() if isinstance(item, Saveable) and n in self._tables}
+        self.tables += [(self._tables[number], table) for number, table in tables.items()]
+        if self.is_eager:
+            self._load_tables(None)
+        for number in (*dict(found), *to_make, *tables):
             self.unused.pop(number, None)
             self._slots.pop(number, None)
         self.objects.update(objects)

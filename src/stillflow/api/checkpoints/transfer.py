@@ -16,6 +16,7 @@ from stillflow.core.tensor import Tensor
 from stillflow.formats.checkpoints.matching import Wanted, match
 from stillflow.formats.checkpoints.reader import Item, Reader
 from stillflow.formats.checkpoints.writing import write_checkpoint
+from stillflow.ops import resources
 from stillflow.runtime.engine import Engine
 from stillflow.runtime.store import Slot
 
@@ -51,6 +52,12 @@ def _slot(handle: Any, engine: Engine, session: Session | None) -> Slot:
     if session is None or hasattr(handle, "slot") or handle.graph is not session.graph:
         raise ValueError(f"the variable {handle.name!r} belongs to another graph than the one that is running")
     return engine.store.variable(handle.op)
+
+
+def held(handle: Any, session: Session | None) -> Any:
+    """The table behind a handle."""
+    with _at_rest(session) as engine:
+        return engine.store.held(handle.op) if session else resources.held(handle.spec.value)
 
 
 def save(path: str, values: Mapping[str, Any], session: Session | None, is_v2: bool = True) -> None:

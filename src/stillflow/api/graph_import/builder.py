@@ -198,7 +198,7 @@ class Builder:
         if key in self._shared:
             return self.identity(self._shared[key], **name)
         made = converter.build(*map(self.value, node.inputs), **attrs, **name)
-        if key and isinstance(made, Tensor) and made.is_handle:
+        if key and isinstance(made, Tensor) and (made.is_handle or "_create" in made.op.attrs):
             self._shared[key] = made
         return made
 

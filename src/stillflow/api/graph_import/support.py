@@ -3,7 +3,10 @@
 from collections import defaultdict
 from typing import Any
 
-from stillflow.api.graph_import import composites, file_ops, fused_gradients, primitives, sparse_ops, tensor_lists  # noqa: F401
+from stillflow.api.graph_import import (
+    composites,
+    tensor_lists,
+)
 from stillflow.api.graph_import.converters import CONVERTERS
 from stillflow.api.graph_import.flows import ARRAY_OPS, STACK_OPS
 from stillflow.api.graph_import.library import CALLS, Library

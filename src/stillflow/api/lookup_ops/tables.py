@@ -145,9 +145,6 @@ class MutableHashTable(_Held, Saveable):
         """An op that removes those of these keys that are there."""
         return self._apply("LookupTableRemoveV2", name, "lookup_table_remove", _of_dtype(keys, self.key_dtype, "keys"))
 
-    def _saved(self) -> dict[str, Tensor]:
-        return dict(zip(("-keys", "-values"), self.export(), strict=True))
-
     def _restore(self, *values: Any) -> Any:
         return self._apply("LookupTableImportV2", None, "table_restore", *values)
 

@@ -150,16 +150,20 @@ class Checkpoint(Trackable):
 
     def write(self, file_prefix: Any, session: Any = None) -> Any:
         """Writes a checkpoint of exactly this name, without listing it in its folder. Returns the name."""
-        graph, (description, variables) = get_default_graph(), object_graph.serialize(self)
+        graph, (description, variables, tables) = get_default_graph(), object_graph.serialize(self)
+        table_keys = [key + ending for key, table in tables.items() for ending in table.ENDINGS]
         if graph.is_function:
             path = convert(file_prefix if isinstance(file_prefix, Symbolic) else os.fsencode(local(file_prefix)))
-            names = [matching.OBJECT_GRAPH_KEY, *variables]
-            apply("SaveV2", path, names, [""] * len(names), description, *variables.values())
+            names = [matching.OBJECT_GRAPH_KEY, *variables, *table_keys]
+            parts = [part for table in tables.values() for part in table.export()]
+            apply("SaveV2", path, names, [""] * len(names), description, *variables.values(), *parts)
             return path
         name = local(file_prefix.numpy() if hasattr(file_prefix, "numpy") else file_prefix)
         values = {key: variable.handle for key, variable in variables.items()}
         stored = {**values, matching.OBJECT_GRAPH_KEY: np.array(description, object)}
-        transfer.save(name, stored, None if graph.is_eager else _session(session))
+        session = None if graph.is_eager else _session(session)
+        parts = [part for table in tables.values() for part in transfer.held(table.resource_handle, session).export()]
+        transfer.save(name, stored | dict(zip(table_keys, parts, strict=True)), session)
         return name
 
     def save(self, file_prefix: Any, session: Any = None) -> str:

@@ -11,9 +11,10 @@ from tensorboard.compat.proto.saver_pb2 import SaverDef
 
 from stillflow.api.arguments import refuse
 from stillflow.api.checkpoints import transfer
-from stillflow.api.framework import flatten
+from stillflow.api.framework import GraphKeys, flatten, get_collection
 from stillflow.api.namespace import export, publish
 from stillflow.api.session import Session
+from stillflow.api.trackable import Saveable
 from stillflow.api.train import checkpoint_state, saver_graph
 from stillflow.api.variables import Variable, global_variables
 from stillflow.core import errors, releases
@@ -44,6 +45,17 @@ class _Kept(NamedTuple):
     @classmethod
     def of(cls, path: str, when: float) -> "_Kept":
         return cls(path, when, checkpoint_state.place(path))
+
+
+def _apart(var_list: Any) -> tuple[Any, dict[str, Saveable]]:
+    """The variables, and the tables by the names that they are saved under."""
+    if isinstance(var_list, Mapping):
+        tables = {name: item for name, item in var_list.items() if isinstance(item, Saveable)}
+        return {name: item for name, item in var_list.items() if name not in tables}, tables
+    if not isinstance(var_list, list | tuple | set):
+        return var_list, {}
+    tables = {item._saved_name: item for item in var_list if isinstance(item, Saveable)}
+    return [item for item in var_list if not isinstance(item, Saveable)], tables
 
 
 def handles_by_name(var_list: Any) -> dict[str, Tensor]:
@@ -123,13 +135,16 @@ class Saver:
         if self._is_built:
             return
         if self.saver_def is None:
-            self._var_list = global_variables() if self._var_list is None else self._var_list
-            self._handles = handles_by_name(self._var_list)
-            if not self._handles and not self._allow_empty:
+            if self._var_list is None:
+                self._var_list = global_variables() + get_collection(GraphKeys.SAVEABLE_OBJECTS)
+            variables, tables = (self._var_list, {}) if self._is_eager else _apart(self._var_list)
+            self._handles = handles_by_name(variables)
+            if not (self._handles or tables or self._allow_empty):
                 raise ValueError("No variables to save")
-            if self._handles and not self._is_eager:
-                saver_graph.build(self._handles, self._settings, self._name, self._filename or "model", self._reshape)
-            self.saver_def = self._settings if self._handles else None
+            self.saver_def = self._settings if self._handles or tables else None
+            if self.saver_def and not self._is_eager:
+                filename = self._filename or "model"
+                saver_graph.build(self._handles, tables, self._settings, self._name, filename, self._reshape)
         elif not all(getattr(self.saver_def, field) for field in _NAMES):
             raise ValueError(f"saver_def must have all of {', '.join(_NAMES)}")
         elif self._name:

@@ -9,6 +9,7 @@ from tensorboard.compat.proto.saver_pb2 import SaverDef
 
 from stillflow.api.checkpoints.transfer import Target
 from stillflow.api.framework import control_dependencies, group
+from stillflow.api.trackable import Saveable
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes, releases
 from stillflow.core.apply import apply, convert
@@ -17,19 +18,26 @@ from stillflow.core.tensor import Operation, Tensor
 from stillflow.formats.checkpoints.ops import wanted_by
 
 
-def build(handles: Mapping[str, Tensor], saver_def: Any, name: str | None, filename: str, reshape: bool) -> None:
-    """Adds the ops for these variables, and enters their names in `saver_def`."""
-    with op_scope(name, "save", *handles.values()):
+def build(
+    handles: Mapping[str, Tensor],
+    tables: Mapping[str, Saveable],
+    saver_def: Any,
+    name: str | None,
+    filename: str,
+    reshape: bool,
+) -> None:
+    """Adds the ops for these variables and tables, and enters their names in `saver_def`."""
+    with op_scope(name, "save", *handles.values(), *(table.resource_handle for table in tables.values())):
         graph = get_default_graph()
         with graph.name_scope("filename") as scope:
             path = apply("PlaceholderWithDefault", convert(filename, name="input"), shape=(), name=scope)
         path = apply("PlaceholderWithDefault", path, shape=(), name="Const")
-        saved = (
-            _sharded_save(path, handles, saver_def.version)
-            if saver_def.sharded
-            else _save(path, handles, saver_def.version)
-        )
-        restored = _restore(path, handles, reshape)
+        everything, restored = dict(handles), []
+        for key, table in tables.items():
+            everything |= (parts := {key + end: x for end, x in zip(table.ENDINGS, table.export(), strict=True)})
+            restored.append(table._restore(*apply("RestoreV2", path, *_keys(parts), dtypes=_types(parts))))
+        saved = (_sharded_save if saver_def.sharded else _save)(path, everything, saver_def.version)
+        restored += _restore(path, handles, reshape) if handles else []
         if saver_def.sharded:
             restored = [group(*restored, name="restore_shard")]
         saver_def.restore_op_name = group(*restored, name="restore_all").name

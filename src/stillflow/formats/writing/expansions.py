@@ -112,10 +112,18 @@ def _ndtri(p: Tensor) -> None:
     apply("Cast", x * apply("Sign", q - 0.5), DstT=p.spec.dtype)
 
 
+def _dense_table(*, _gaps: list[Any], **attrs: Any) -> None:
+    """Early releases had no deleted key, so such a table gets one that no data will have."""
+    unlikely = b"\0deleted" if attrs["key_dtype"] is dtypes.string else np.iinfo(attrs["key_dtype"].numpy).min + 2
+    gaps = (np.array(gap, attrs["key_dtype"].numpy) for gap in [*_gaps, unlikely][:2])
+    theirs("MutableDenseHashTableV2", *gaps, outputs=[Spec(dtypes.string, ())], **attrs)
+
+
 _RULES: dict[str, Rule] = {
     "Assert": _assert,
     "PrintV2": _print,
     "MatrixBandPart": _band_part,
+    "MutableDenseHashTableV2": _dense_table,
     "Ndtri": _ndtri,
     "_AddPatches": _add_patches,
     "_CheckedIndices": _checked_indices,

@@ -136,6 +136,8 @@ class Writer:
             if parameter.kind in ("index", "scalar") and op.inputs[position].spec.dtype not in dtypes.INDEX:
                 inputs[position] = scope.node("Cast", inputs[position], DstT=dtypes.int64)
             elif inputs[position].type == int(dtypes.resource) and not (parameter.kind in _VARIABLES or hands_on):
+                if not op.inputs[position].is_handle:
+                    continue  # A table or the like, which has no value to read.
                 dtype = op.inputs[position].spec.dtype
                 inputs[position] = scope.node("ReadVariableOp", inputs[position], after=after, dtype=dtype)
         op_type, attrs = op.type, {**implied_attrs(op), **op.attrs, **self.shapes(op.outputs)}

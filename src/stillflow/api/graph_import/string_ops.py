@@ -1,0 +1,44 @@
+"""The ops on strings, sets and lookup tables."""
+
+import functools
+from typing import Any
+
+from stillflow.api.graph_import.converters import converts, same
+from stillflow.core.registry import OPS
+from stillflow.core.tensor import Tensor
+from stillflow.formats import vocabularies  # noqa: F401
+from stillflow.formats.writing.signatures import signature
+from stillflow.ops.tables import table_handle
+
+same("StringToHashBucket StringToHashBucketFast StringToHashBucketStrong", "num_buckets key")
+same("AsString StringToNumber", "precision scientific shortest width fill out_type")
+same("DecodeCSV", "field_delim use_quote_delim na_value select_cols")
+_CROSS = "N hashed_output num_buckets hash_key out_type internal_type"
+same("SparseCross SparseFeatureCrossV2", _CROSS, "SparseCross")
+same("SparseFeatureCross", _CROSS)
+
+
+def _with_first_form(op_type: str) -> str:
+    """The first forms of the table ops differ only in the dtype of their handles."""
+    return " ".join(filter(signature, [op_type, op_type.removesuffix("V2")]))
+
+
+def _table(op_type: str, *gaps: Tensor, name: str, **attrs: Any) -> Tensor:
+    attrs.pop("use_node_name_sharing")  # Either way each node has one table in a session.
+    return table_handle(op_type, *gaps, name=name, **attrs)
+
+
+for _kind in "HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2":
+    _takes = "key_dtype value_dtype value_shape initial_num_buckets max_load_factor use_node_name_sharing"
+    converts(_with_first_form(_kind), _takes)(functools.partial(_table, _kind))
+
+_USES = [f"LookupTable{verb}V2" for verb in ("Find", "Insert", "Import", "Remove", "Size")]
+for _kind, _ours, _takes in [
+    *((kind, kind, "") for kind in _USES),
+    ("LookupTableExportV2", "LookupTableExportV2", "Tkeys Tvalues"),
+    ("InitializeTableV2", "LookupTableImportV2", ""),
+    ("InitializeTableFromTextFileV2", "InitializeTableFromTextFileV2", "key_index value_index vocab_size delimiter"),
+]:
+    same(_with_first_form(_kind), _takes, _ours)
+    # The importer asks the registry which nodes have effects.
+    OPS.update(dict.fromkeys(_with_first_form(_kind).split(), OPS[_ours]))
