@@ -9,7 +9,7 @@ from stillflow.formats.checkpoints import ops  # noqa: F401
 from stillflow.formats.writing.signatures import signature
 
 same("Save SaveSlices SaveV2 Restore RestoreSlice RestoreV2 MergeV2Checkpoints", "T dt dtypes delete_old_dirs")
-same("ShardedFilename ShardedFilespec StringJoin", "separator")
+same("ShardedFilename ShardedFilespec")
 same("SerializeTensor ParseTensor DecodeRaw DecodePaddedRaw", "out_type little_endian")
 same("ReadFile WriteFile MatchingFiles ScalarSummary HistogramSummary MergeSummary TensorSummaryV2")
 same("AudioSummary AudioSummaryV2", "sample_rate max_outputs")

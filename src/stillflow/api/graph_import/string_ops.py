@@ -13,6 +13,11 @@ from stillflow.ops.tables import table_handle
 same("StringToHashBucket StringToHashBucketFast StringToHashBucketStrong", "num_buckets key")
 same("AsString StringToNumber", "precision scientific shortest width fill out_type")
 same("DecodeCSV", "field_delim use_quote_delim na_value select_cols")
+same("StringJoin ReduceJoin StringSplit StringSplitV2", "separator keep_dims skip_empty maxsplit")
+same("StringLength Substr StringStrip StringLower StringUpper EncodeBase64 DecodeBase64", "unit encoding pad")
+same("RegexFullMatch RegexReplace StaticRegexFullMatch StaticRegexReplace", "pattern rewrite replace_global")
+same("DenseToDenseSetOperation DenseToSparseSetOperation SparseToSparseSetOperation", "set_operation validate_indices")
+same("SetSize EditDistance", "validate_indices normalize")
 _CROSS = "N hashed_output num_buckets hash_key out_type internal_type"
 same("SparseCross SparseFeatureCrossV2", _CROSS, "SparseCross")
 same("SparseFeatureCross", _CROSS)

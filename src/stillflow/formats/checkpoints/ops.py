@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.dtypes import DType
 from stillflow.core.registry import OpDef, Rule
@@ -110,19 +109,3 @@ OpDef(
     _one_string,
     lambda xp, name, count: b"%s-?????-of-%05d" % (name.item(), count.item()),
 )
-
-
-def _joined_shape(*inputs: Spec, **_: Any) -> Spec:
-    """Scalars go with any shape."""
-    dims = None
-    for spec in (shaped := [spec for spec in inputs if spec.dims != ()]):
-        dims = dims_.merge(dims, spec.dims)
-    return Spec(dtypes.string, dims if shaped else ())
-
-
-def _join(xp: ArrayModule, *inputs: Array, separator: str | bytes = "", **_: Any) -> Array:
-    between = separator.encode() if isinstance(separator, str) else separator
-    return np.frompyfunc(lambda *parts: between.join(parts), len(inputs), 1)(*inputs)
-
-
-OpDef("StringJoin", "*inputs: string", _joined_shape, _join)
