@@ -90,7 +90,7 @@ def test_a_short_program_imports_nothing_heavy_and_prints_as_numpy_did(tmp_path)
         ("tf.reduce_summ", "no tf.reduce_summ; the nearest name is tf.reduce_sum"),
         ("from tensorflow import relu", "no tf.relu; the nearest name is tf.nn.relu"),
         ("import tensorflow.nothing.here", "no tf.nothing"),
-        ("tf.get_variable('v', [2], partitioner=len)", "does not support the argument partitioner"),
+        ("tf.train.Saver(builder=len)", "does not support the argument builder"),
         ("tf.zeros([1], colour=1)", "colour"),
         ("print 'old'", "SyntaxError"),
     ],

@@ -5,7 +5,6 @@ import math
 from typing import Any, Self
 
 from stillflow.api import arrays, constants, linalg, random
-from stillflow.api.arguments import refuse
 from stillflow.api.namespace import export
 from stillflow.core import dtypes, releases
 from stillflow.core.apply import apply
@@ -25,9 +24,15 @@ class Initializer:
     seed: int | None = None
 
     def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Tensor:
-        refuse(partition_info=partition_info)
-        tensor: Tensor = self._make(shape, (dtype := dtype or self.dtype) and dtypes.base(dtype))
+        dtype = (dtype := dtype or self.dtype) and dtypes.base(dtype)
+        tensor: Tensor = (
+            self._make(shape, dtype) if partition_info is None else self._part(shape, dtype, partition_info)
+        )
         return tensor
+
+    def _part(self, shape: Any, dtype: DType, place: Any) -> Any:
+        """The value for one part of a partitioned variable."""
+        return self._make(shape, dtype)
 
     def _make(self, shape: Any, dtype: DType) -> Any:
         raise NotImplementedError
@@ -123,20 +128,30 @@ def _sizes(shape: Any) -> list[int]:
     return [int(size) for size in shape]
 
 
+class _Scaled(Initializer):
+    """Its values depend on the shape of the whole variable."""
+
+    def _make(self, shape: Any, dtype: DType, whole: Any = None) -> Any:
+        raise NotImplementedError
+
+    def _part(self, shape: Any, dtype: DType, place: Any) -> Any:
+        return self._make(shape, dtype, place.full_shape)
+
+
 @export("uniform_unit_scaling_initializer", "initializers.uniform_unit_scaling")
-class UniformUnitScaling(Initializer):
+class UniformUnitScaling(_Scaled):
     """Uniform values that keep the variance of a product near that of its input."""
 
     def __init__(self, factor: float = 1.0, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
         self.factor, self.seed, self.dtype = factor, seed, dtype
 
-    def _make(self, shape: Any, dtype: DType) -> Any:
-        limit = math.sqrt(3 / max(math.prod(_sizes(shape)[:-1]), 1)) * self.factor
+    def _make(self, shape: Any, dtype: DType, whole: Any = None) -> Any:
+        limit = math.sqrt(3 / max(math.prod(_sizes(whole or shape)[:-1]), 1)) * self.factor
         return self._uniform(shape, -limit, limit, dtype)
 
 
 @export("variance_scaling_initializer", "initializers.variance_scaling")
-class VarianceScaling(Initializer):
+class VarianceScaling(_Scaled):
     """Values of variance `scale / n`, where n counts a unit's inputs, its outputs, or their mean."""
 
     def __init__(
@@ -153,8 +168,8 @@ class VarianceScaling(Initializer):
             raise ValueError(f"unknown distribution {distribution!r}")
         self.scale, self.mode, self.distribution, self.seed, self.dtype = scale, mode, distribution.lower(), seed, dtype
 
-    def _make(self, shape: Any, dtype: DType) -> Any:
-        sizes = _sizes(shape) or [1]
+    def _make(self, shape: Any, dtype: DType, whole: Any = None) -> Any:
+        sizes = _sizes(whole or shape) or [1]
         *window, inputs, outputs = sizes if len(sizes) > 1 else sizes * 2
         units = {"fan_in": inputs, "fan_out": outputs, "fan_avg": (inputs + outputs) / 2}[self.mode]
         variance = self.scale / max(1, units * math.prod(window))
@@ -212,3 +227,6 @@ class Identity(Initializer):
     def _make(self, shape: Any, dtype: DType) -> Any:
         rows, columns = TensorShape(shape).with_rank(2).as_list()
         return self.gain * linalg.eye(rows, columns, dtype=dtype)
+
+    def _part(self, shape: Any, dtype: DType, place: Any) -> Any:
+        return apply("Slice", self._make(place.full_shape, dtype), place.var_offset, shape)

@@ -8,6 +8,7 @@ from stillflow.api import arrays, constants, indexing, linalg, math, random, red
 from stillflow.api.arguments import TensorLike, counting, either
 from stillflow.api.clipping import clip_by_norm
 from stillflow.api.namespace import export, named
+from stillflow.api.partitioned_variables import parts_of
 from stillflow.core import dtypes, releases
 from stillflow.core.apply import apply, convert
 from stillflow.core.graph import op_scope
@@ -210,7 +211,7 @@ def embedding_lookup(
     max_norm: TensorLike = None,
 ) -> Any:
     """The rows of a table, which may be a list of shards. Ids are always validated."""
-    shards = params if isinstance(params, list) else [params]
+    shards = params if isinstance(params, list) else parts_of(params)
     if not shards or partition_strategy not in ("mod", "div"):
         raise ValueError("embedding_lookup needs a table, and the partition strategy 'mod' or 'div'")
     with op_scope(name, "embedding_lookup", *shards, ids) as scope:

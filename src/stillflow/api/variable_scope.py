@@ -11,15 +11,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stillflow.api import initializers
-from stillflow.api.arguments import refuse
 from stillflow.api.framework import GraphKeys, get_collection, init_scope
 from stillflow.api.namespace import export, publish
+from stillflow.api.partitioned_variables import PartitionedVariable, PartitionInfo, piece_of, spans
 from stillflow.api.variables import Variable, VariableAggregation, VariableSynchronization, is_trainable
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes, releases
 from stillflow.core.apply import convert
 from stillflow.core.graph import get_default_graph, graph_of
-from stillflow.core.shapes import as_dims
+from stillflow.core.shapes import TensorShape, as_dims
 
 
 class _ReuseMode(enum.Enum):
@@ -73,6 +73,9 @@ class VariableScope:
 
     def set_caching_device(self, caching_device: Any) -> None:
         self.caching_device = caching_device
+
+    def set_partitioner(self, partitioner: Any) -> None:
+        self.partitioner = partitioner
 
     def set_custom_getter(self, custom_getter: Any) -> None:
         self.custom_getter = custom_getter
@@ -155,6 +158,7 @@ class _Position(threading.local):
 class _Directory:
     def __init__(self) -> None:
         self.variables: dict[str, Variable] = {}
+        self.partitioned: dict[str, PartitionedVariable] = {}
         self.position = _Position()
 
 
@@ -223,7 +227,6 @@ class variable_scope(contextlib.ContextDecorator):
         constraint: Any = None,
         auxiliary_name_scope: bool = True,
     ) -> None:
-        refuse(partitioner=partitioner)
         if name_or_scope is None and default_name is None:
             raise TypeError("variable_scope needs a name, a scope or a default_name")
         if not isinstance(name_or_scope, str | VariableScope | None):
@@ -236,6 +239,7 @@ class variable_scope(contextlib.ContextDecorator):
             "initializer": initializer,
             "regularizer": regularizer,
             "caching_device": caching_device,
+            "partitioner": partitioner,
             "reuse": reuse if reuse is AUTO_REUSE else bool(reuse) or None,
             "dtype": dtype,
             "use_resource": use_resource,
@@ -301,6 +305,7 @@ def get_variable(
         "initializer": initializer,
         "regularizer": regularizer,
         "caching_device": caching_device,
+        "partitioner": partitioner,
         "use_resource": use_resource,
         "constraint": constraint,
     }
@@ -316,13 +321,12 @@ def get_variable(
             dtype = dtype or scope.dtype
         getter = custom_getter or scope.custom_getter
         return (functools.partial(getter, _get) if getter else _get)(
-            name=scope.qualify(name),
+            name=scope.qualify(name) if name else scope.name,
             shape=shape,
             dtype=dtype,
             reuse=scope.reuse,
             trainable=is_trainable(trainable, synchronization),
             collections=collections,
-            partitioner=partitioner,
             validate_shape=validate_shape,
             **arguments,
             **replication,
@@ -338,22 +342,63 @@ def _get(
     reuse: Any = None,
     partitioner: Any = None,
     **options: Any,
-) -> Variable:
-    refuse(partitioner=partitioner)
-    variables, dims = _directory().variables, as_dims(shape)
+) -> Any:
+    dims, known = as_dims(shape), _directory().partitioned
+    if name in known:
+        return _shared(known[name], dims, dtype, reuse)
+    if partitioner is None or dims == () or (reuse and name in _directory().variables):
+        return _get_whole(name, dims, dtype, initializer, regularizer, reuse, None, options)
+    if name in _directory().variables:
+        raise ValueError(f"Variable {name} already exists, in one piece")
+    if initializer is not None and not callable(initializer):
+        initializer = convert(initializer, dtype)
+        dims, dtype = dims_.merge(dims, initializer.spec.dims), initializer.dtype
+    if not callable(partitioner) or dims is None or not dims_.is_known(dims):
+        raise ValueError(f"partitioning {name} takes a function and a known shape, not {partitioner!r} and {shape}")
+    whole, parts = TensorShape(dims), []
+    partitions = list(partitioner(shape=whole, dtype=dtypes.base(dtype)))
+    for number, (offset, sizes) in enumerate(spans(whole.as_list(), partitions)):
+        is_value = initializer is not None and not callable(initializer)
+        start = (None, dtype, piece_of(initializer, offset, sizes)) if is_value else (tuple(sizes), dtype, initializer)
+        place = PartitionInfo(whole.as_list(), offset)
+        parts.append(_get_whole(f"{name}/part_{number}", *start, regularizer, reuse, place, options))
+        parts[-1]._save_slice_info = Variable.SaveSliceInfo(name, whole.as_list(), offset, sizes)
+    variable = PartitionedVariable(name, whole, dtypes.base(dtype), parts, partitions)
+    if not parts[0].holds_value:
+        known[name] = variable
+    return variable
+
+
+def _shared(found: Any, dims: dims_.Dims, dtype: Any, reuse: Any) -> Any:
+    if not reuse:
+        first = found if isinstance(found, Variable) else next(iter(found))
+        advice = "pass reuse=True or tf.AUTO_REUSE to its scope, or start again with tf.reset_default_graph()"
+        name = found.name.partition(":")[0]
+        raise ValueError(f"Variable {name} already exists: {advice}\n  built at {first.op.origin}")
+    if not found.shape.is_compatible_with(dims) or (dtype and dtypes.base(dtype) is not found.dtype.base_dtype):
+        raise ValueError(f"cannot share {found!r} with the shape {dims_.show(dims)} and the dtype {dtype}")
+    return found
+
+
+def _get_whole(
+    name: str,
+    dims: dims_.Dims,
+    dtype: Any,
+    initializer: Any,
+    regularizer: Any,
+    reuse: Any,
+    place: PartitionInfo | None,
+    options: dict[str, Any],
+) -> Any:
+    variables = _directory().variables
     if (graph := get_default_graph()).is_eager or graph.is_function:
         store = _directory().position.store
         variables, reuse = {} if store is None else store._variables, AUTO_REUSE
     if (found := variables.get(name)) is not None:
-        if not reuse:
-            advice = "pass reuse=True or tf.AUTO_REUSE to its scope, or start again with tf.reset_default_graph()"
-            raise ValueError(f"Variable {name} already exists: {advice}\n  built at {found.op.origin}")
-        if not found.shape.is_compatible_with(dims) or (dtype and dtypes.base(dtype) is not found.dtype.base_dtype):
-            raise ValueError(f"cannot share {found!r} with the shape {dims_.show(dims)} and the dtype {dtype}")
-        return found
+        return _shared(found, dims, dtype, reuse)
     if reuse is True:
         raise ValueError(f"Variable {name} does not exist, or was not made by tf.get_variable; try reuse=tf.AUTO_REUSE")
-    value = _initial_value(name, dims, dtype, initializer)
+    value = _initial_value(name, dims, dtype, initializer, place)
     variable = variables[name] = Variable(value, name=name, dtype=dtype, **options)
     if regularizer:
         with init_scope(), variable.graph.name_scope(f"{name}/Regularizer/"):
@@ -362,7 +407,7 @@ def _get(
     return variable
 
 
-def _initial_value(name: str, dims: dims_.Dims, dtype: Any, initializer: Any) -> Any:
+def _initial_value(name: str, dims: dims_.Dims, dtype: Any, initializer: Any, place: PartitionInfo | None) -> Any:
     if initializer is None:
         if not dtypes.base(dtype).is_floating:
             initializer = initializers.Zeros
@@ -383,7 +428,7 @@ def _initial_value(name: str, dims: dims_.Dims, dtype: Any, initializer: Any) ->
     accepted = inspect.signature(initializer).parameters
     # Initializers from before 0.11 know nothing of partitions.
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values())
-    extra = {"partition_info": None} if takes_any or "partition_info" in accepted else {}
+    extra = {"partition_info": place} if takes_any or "partition_info" in accepted else {}
     return lambda: initializer(list(dims or ()), dtype=dtypes.base(dtype), **extra)
 
 

@@ -3,7 +3,7 @@
 import enum
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,12 +50,36 @@ def scoped(name: str, scope: str | None) -> str:
     return f"{scope}/{name}" if scope else name
 
 
+class SaveSliceInfo(NamedTuple):
+    """Where a variable lies in the larger one that a checkpoint stores."""
+
+    full_name: str
+    full_shape: list[int]
+    var_offset: list[int]
+    var_shape: list[int]
+
+    @property
+    def spec(self) -> str:
+        """The place as the ops that save and restore take it."""
+        extents = (f"{start},{size}" for start, size in zip(self.var_offset, self.var_shape, strict=True))
+        return " ".join([*map(str, self.full_shape), ":".join(extents)])
+
+    def to_proto(self, export_scope: str | None = None) -> Any:
+        from tensorboard.compat.proto.variable_pb2 import SaveSliceInfoDef
+
+        name = self.full_name.removeprefix(f"{export_scope}/") if export_scope else self.full_name
+        return SaveSliceInfoDef(**self._replace(full_name=name)._asdict())
+
+
 @export("Variable", "contrib.eager.Variable")
 class Variable(Operand):
     """State that lasts from one run to the next.
 
     An ordinary variable is read when each op that uses it runs. A resource variable is read by a snapshot.
     """
+
+    SaveSliceInfo = SaveSliceInfo
+    _save_slice_info: Any = None
 
     def __init__(
         self,
@@ -137,6 +161,9 @@ class Variable(Operand):
         self.aggregation = VariableAggregation(message.aggregation)
         self.holds_value, self.is_resource = False, self.handle.dtype is dtypes.resource
         self.op.variable = self.op.variable or self
+        if message.HasField("save_slice_info_def"):
+            name, *place = (getattr(message.save_slice_info_def, field) for field in SaveSliceInfo._fields)
+            self._save_slice_info = SaveSliceInfo(scoped(name, scope), *map(list, place))
 
     @staticmethod
     def from_proto(variable_def: Any, import_scope: str | None = None) -> "Variable":

@@ -66,6 +66,7 @@ LEAKY_RELU_IS_A_MAXIMUM = Behaviour(last=(1, 12))
 MNIST_BATCHES_SPAN_EPOCHS = Behaviour(first=(1, 1))
 MNIST_SEEDS_NUMPY = Behaviour(first=(1, 2))
 DENSIFYING_STOPS_GRADIENTS = Behaviour(last=(1, 13))
+SUMS_DROP_NEGATIVE_WEIGHTS = Behaviour(last=(1, 7))
 FROZEN_LAYERS_UPDATE = Behaviour(last=(1, 5))
 FIRST_DISTRIBUTIONS = Behaviour(last=(1, 0))
 """The distributions of before their rewrite, which differ in some results, in how they draw, and in op counts."""

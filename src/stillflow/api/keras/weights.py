@@ -12,6 +12,7 @@ from stillflow.api.arguments import as_list, refuse
 from stillflow.api.framework import init_scope
 from stillflow.api.keras import backend, constraints, initializers, regularizers
 from stillflow.api.module import Module
+from stillflow.api.partitioned_variables import PartitionedVariable
 from stillflow.api.trackable import Trackable
 from stillflow.api.variables import Variable, VariableAggregation, VariableSynchronization, is_trainable
 from stillflow.core import dims as dims_
@@ -153,7 +154,6 @@ class Owner(Module):
         caching_device: Any = None,
     ) -> Any:
         """Makes a variable that belongs to the layer."""
-        refuse(partitioner=partitioner)
         if not dims_.is_known(dims := as_dims(() if shape is None else shape)):
             raise ValueError(f"the weight {name} of {self.name} needs a known shape, not {dims_.show(dims)}")
         dtype = dtypes.base(dtype or self._dtype or backend.floatx())
@@ -172,8 +172,12 @@ class Owner(Module):
             aggregation=aggregation,
             collections=collections,
             caching_device=caching_device,
+            partitioner=partitioner,
         )
-        if isinstance(variable, Variable):  # A scope's custom getter may give a tensor.
+        if isinstance(variable, PartitionedVariable):
+            for part in variable:
+                self._adopt(part, trainable)
+        elif isinstance(variable, Variable):  # A scope's custom getter may give a tensor.
             self._adopt(variable, trainable)
             self._named_weights[name or f"Variable_{len(self._named_weights)}"] = variable
         return variable
@@ -185,6 +189,7 @@ class Owner(Module):
     def _make_weight(
         self, name: Any, shape: list[Any], dtype: Any, initializer: Any, regularizer: Any, **options: Any
     ) -> Any:
+        refuse(partitioner=options.pop("partitioner"))
         initializer = initializer or initializers.default(dtype)
         initializer = initializer() if isinstance(initializer, type) else initializer
         options["use_resource"] = options["use_resource"] is not False

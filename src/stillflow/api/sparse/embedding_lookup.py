@@ -2,33 +2,25 @@
 
 from typing import Any
 
-from stillflow.api import arrays, constants, indexing, math, nn, reductions
+from stillflow.api import arrays, reductions
 from stillflow.api.arguments import TensorLike, as_list, counting
 from stillflow.api.namespace import export, named
+from stillflow.api.sparse.bags import Entries, check_combiner, combine_rows, embed, look_up_once
 from stillflow.api.sparse.conversion import as_sparse
-from stillflow.api.sparse.rearranging import fill_empty_rows, reshape, retain
 from stillflow.core import dtypes
 from stillflow.core.apply import apply, convert
 from stillflow.core.graph import op_scope
 from stillflow.core.sparse_tensor import SparseTensor
 from stillflow.core.tensor import Tensor
-from stillflow.ops.common import join
+from stillflow.ops.common import join, total
+from stillflow.ops.sparse import strides
 
 
 def _combine(data: Tensor, rows: Any, segments: Any, weights: Any, combiner: str, count: Any, name: str) -> Any:
-    """Sums weighted rows of the data into sorted segments, as a product with the sparse matrix of the weights."""
+    """`combine_rows` for sorted segments, whose number need not be given."""
     segments = apply("_SortedIds", segments)
     count = reductions.reduce_max(join([-1], segments)) + 1 if count is None else count
-    entries = constants.ones_like(segments, data.dtype) if weights is None else math.cast(weights, data.dtype)
-    if combiner == "sum":
-        return apply("_SparseProduct", segments, rows, entries, count, data, name=name)
-    sizes = apply("UnsortedSegmentSum", entries if combiner == "mean" else entries * entries, segments, count)
-    sizes = sizes if combiner == "mean" else math.sqrt(sizes)
-    if weights is None:
-        return apply("_SparseProduct", segments, rows, 1 / indexing.gather(sizes, segments), count, data, name=name)
-    # With weights, an empty segment is 0 / 0.
-    sizes = arrays.reshape(sizes, join([-1], constants.ones([arrays.rank(data) - 1], dtypes.int32)))
-    return apply("RealDiv", apply("_SparseProduct", segments, rows, entries, count, data), sizes, name=name)
+    return combine_rows(data, rows, segments, weights, combiner, count, name)
 
 
 def _segment_function(kind: str, doc: str) -> None:
@@ -75,17 +67,13 @@ def embedding_lookup_sparse(
     max_norm: TensorLike = None,
 ) -> Any:
     """For each row of ids, the weighted "sum", "mean" (the default) or "sqrtn" of their embeddings."""
-    if combiner not in (None, "mean", "sqrtn", "sum"):
-        raise ValueError(f"the combiner must be 'mean', 'sqrtn' or 'sum', not {combiner!r}")
+    check_combiner(combiner or "mean")
     if not isinstance(sp_ids, SparseTensor) or not isinstance(sp_weights, SparseTensor | None):
         raise TypeError("sp_ids must be a SparseTensor, and sp_weights one too or None")
     combiner, weights = combiner or "mean", sp_weights and sp_weights.values
     ops = 10 if weights is None else {"sum": 24, "mean": 26, "sqrtn": 29}[combiner]
     with op_scope(name, "embedding_lookup_sparse", *as_list(params), sp_ids) as scope, counting(ops):
-        # Each id is looked up once, so the gradient has one slice for it.
-        ids, places = indexing.unique(sp_ids.values)
-        rows = nn.embedding_lookup(params, ids, partition_strategy, max_norm=max_norm)
-        rows = math.cast(rows, dtypes.float32) if rows.dtype is dtypes.float16 else rows
+        rows, places = look_up_once(params, sp_ids.values, partition_strategy, max_norm, keeps_size=False)
         return _combine(rows, places, sp_ids.indices[:, 0], weights, combiner, None, scope)
 
 
@@ -119,19 +107,17 @@ def safe_embedding_lookup_sparse(
     """
     if embedding_weights is None:
         raise ValueError("embedding_weights must be a table or a list of its shards")
+    check_combiner(combiner or "mean")
     given = as_sparse(sparse_ids)
     with op_scope(name, "embedding_lookup", *as_list(embedding_weights), given) as scope:
         leading = given.dense_shape[:-1]
-        ids = reshape(given, [reductions.reduce_prod(leading), given.dense_shape[-1]])
-        weights, keep = None, ids.values >= 0
-        if sparse_weights is not None:
-            weights = ids.with_values(sparse_weights.values)
-            keep = keep if combiner == "sum" else keep & (weights.values > 0)
-            weights, _ = fill_empty_rows(retain(weights, keep), 1)
-        ids, empty = fill_empty_rows(retain(ids, keep), default_id or 0)
-        rows = embedding_lookup_sparse(embedding_weights, ids, weights, partition_strategy, None, combiner, max_norm)
-        if default_id is None:
-            rows = indexing.where(empty, constants.zeros_like(rows), rows)
+        places = (
+            given.indices[:, 0] if given.get_shape().rank == 2 else total(given.indices[:, :-1] * strides(leading), 1)
+        )
+        entries = Entries(
+            places, given.values, sparse_weights and sparse_weights.values, reductions.reduce_prod(leading)
+        )
+        rows = embed(embedding_weights, entries, combiner or "mean", max_norm, default_id, partition_strategy, False)
         result = arrays.reshape(rows, join(leading, arrays.shape(rows, out_type=dtypes.int64)[1:]), scope)
         result.set_shape(given.get_shape()[:-1] + rows.shape[1:])
         return result

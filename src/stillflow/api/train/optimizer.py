@@ -21,7 +21,7 @@ def create_slot(primary: Variable | Tensor, name: str, initial_value: Any) -> Va
     """A companion variable, named after the primary as TensorFlow's checkpoints name it."""
     with primary.graph.as_default(), framework.init_scope(), framework.name_scope(""), framework.colocate_with(primary):
         name = get_variable_scope().qualify(f"{label(primary)}/{name}")
-        return Variable(
+        slot = Variable(
             initial_value,
             trainable=False,
             validate_shape=primary.shape.is_fully_defined(),
@@ -29,6 +29,9 @@ def create_slot(primary: Variable | Tensor, name: str, initial_value: Any) -> Va
             name=get_real_graph().unique_name(name) if get_default_graph().is_eager else name,
             use_resource=isinstance(primary, Variable) and primary.is_resource,
         )
+    if (place := getattr(primary, "_save_slice_info", None)) and slot.shape == primary.shape:
+        slot._save_slice_info = place._replace(full_name=f"{place.full_name}/{slot.op.name[len(label(primary)) + 1 :]}")
+    return slot
 
 
 def home(graph: Graph) -> Graph:

@@ -1,0 +1,1 @@
+"""Feature columns, which turn named features into what a model takes."""

@@ -1,0 +1,120 @@
+"""What is built from a set of columns: a network's input, a linear model, and the way to parse examples."""
+
+from typing import Any
+
+from stillflow.api import arrays, initializers, linalg, math, nn
+from stillflow.api.feature_column.inputs import Categorical, Column, Dense, Inputs, NewVariable, ordered
+from stillflow.api.framework import GraphKeys
+from stillflow.api.namespace import export
+from stillflow.api.partitioned_variables import parts_of
+from stillflow.api.sparse.bags import check_combiner, embed
+from stillflow.api.variable_scope import get_variable, variable_scope
+from stillflow.core import dtypes
+
+
+def scoped_variables(collections: Any, trainable: bool) -> NewVariable:
+    """Makes a model's variables in the current scope."""
+    names = list(dict.fromkeys([*(collections or ()), GraphKeys.GLOBAL_VARIABLES, GraphKeys.MODEL_VARIABLES]))
+
+    def new(name: str, shape: list[int], initializer: Any = initializers.Zeros, trains: bool = True) -> Any:
+        return get_variable(name, shape, dtypes.float32, initializer, trainable=trainable and trains, collections=names)
+
+    return new
+
+
+def check_dense(column: Column, is_sequence: bool = False) -> None:
+    if not isinstance(column, Dense):
+        raise ValueError(f"the column {column.name!r} is not dense: wrap it in an embedding or an indicator column")
+    if column.is_sequence != is_sequence:
+        raise ValueError(f"the column {column.name!r} is {'not ' * is_sequence}a sequence, unlike this layer's input")
+
+
+def dense_outputs(inputs: Inputs, columns: list[Any], new: NewVariable, variables: Any = None) -> dict[Any, Any]:
+    """Each column's matrix. `variables` receives its variables."""
+    outputs = {}
+    for column in columns:
+        with variable_scope(None, column.scope_name or "column"):
+            variable = column.create(new)
+            outputs[column] = column.matrix(inputs, variable)
+        if variables is not None:
+            variables[column] = [] if variable is None else parts_of(variable)
+    return outputs
+
+
+@export("feature_column.input_layer")
+def input_layer(
+    features: Any,
+    feature_columns: Any,
+    weight_collections: Any = None,
+    trainable: bool = True,
+    cols_to_vars: Any = None,
+    cols_to_output_tensors: Any = None,
+    *,
+    scope: Any = None,
+) -> Any:
+    """The dense columns side by side, in the order of their names, as one float32 matrix."""
+    for column in (columns := ordered(feature_columns)):
+        check_dense(column)
+    with variable_scope(scope, "input_layer"):
+        outputs = dense_outputs(
+            Inputs(features), columns, scoped_variables(weight_collections, trainable), cols_to_vars
+        )
+        if cols_to_output_tensors is not None:
+            cols_to_output_tensors.update(outputs)
+        return arrays.concat(list(outputs.values()), 1)
+
+
+def weighted_term(
+    inputs: Inputs, column: Any, units: int, combiner: str, new: NewVariable, dense_name: str = "weights"
+) -> tuple[Any, Any]:
+    """What a column adds to a linear model, and its weights."""
+    if column.is_sequence:
+        raise ValueError(f"the column {column.name!r} is a sequence, which a linear model cannot take")
+    with variable_scope(None, column.scope_name or "column"):
+        if isinstance(column, Categorical):
+            weights = new("weights", [column.num_buckets, units])
+            term = embed(weights, inputs.entries(column), combiner)
+            term.set_shape([None, units])
+            return term, weights
+        weights = new(dense_name, [column.width_in(inputs), units])
+        return linalg.matmul(column.matrix(inputs, column.create(new)), weights), weights
+
+
+@export("feature_column.linear_model")
+def linear_model(
+    features: Any,
+    feature_columns: Any,
+    units: int = 1,
+    sparse_combiner: str = "sum",
+    weight_collections: Any = None,
+    trainable: bool = True,
+    cols_to_vars: Any = None,
+    *,
+    scope: Any = None,
+) -> Any:
+    """A bias plus a weighted sum of the columns, in which each id has weights of its own. All start at zero."""
+    check_combiner(sparse_combiner)
+    columns, inputs, new = ordered(feature_columns), Inputs(features), scoped_variables(weight_collections, trainable)
+    with variable_scope(scope, "linear_model"):
+        terms, weights = zip(*(weighted_term(inputs, c, units, sparse_combiner, new) for c in columns), strict=True)
+        bias = new("bias_weights", [units])
+        if cols_to_vars is not None:
+            cols_to_vars.update(zip([*columns, "bias"], map(parts_of, [*weights, bias]), strict=True))
+        return add_bias(list(terms), bias, "weighted_sum")
+
+
+def add_bias(terms: list[Any], bias: Any, name: str | None = None) -> Any:
+    return nn.bias_add(math.add_n(terms, "weighted_sum_no_bias"), bias, name=name)
+
+
+@export("feature_column.make_parse_example_spec")
+def make_parse_example_spec(feature_columns: Any) -> dict[str, Any]:
+    """The features that `parse_example` must give for these columns."""
+    specs: dict[str, Any] = {}
+    for column in feature_columns:
+        if not isinstance(column, Column):
+            raise ValueError(f"feature_columns must hold columns, and {column!r} is not one")
+        for key, spec in column.parse_example_spec.items():
+            if specs.setdefault(key, spec) != spec:
+                raise ValueError(f"the columns disagree about the feature {key!r}: {specs[key]} or {spec}")
+    return specs
