@@ -89,6 +89,8 @@ OPERATOR_ADDS_WITH_V2 = Behaviour(first=(1, 15))
 SPARSE_SHAPE_IS_A_TENSOR = Behaviour(last=(0, 12))
 RECURRENT_NAMES_ARE_CAPITALIZED = Behaviour(last=(0, 12))
 DEFAULT_CELL_SCOPES_ARE_NUMBERED = Behaviour(first=(1, 5))
+LEARN_HEADS_HAVE_SCOPES = Behaviour(first=(1, 1))
+"""The models of contrib.learn make their optimizers' variables in the scope of their head."""
 BETA_PRECEDES_GAMMA = Behaviour(last=(1, 3))
 
 # Files

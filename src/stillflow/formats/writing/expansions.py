@@ -146,6 +146,9 @@ _RULES: dict[str, Rule] = {
         ids, (ids >= 0) & (ids < limit), f"the column {column!r} has an id that is not in [0, {limit})", ids
     ),
     "_Representatives": _representatives,
+    "_KnownLabels": lambda ids, labels, *, classes: _checked(
+        ids, (ids >= 0) & (ids <= classes - 1), f"a label is not one of the {classes} classes:", labels
+    ),
     "_Require": lambda x, holds, first, second, *, complaint: _checked(x, holds, complaint, first, second),
     "_RowOrder": lambda rows: cast(_order(_row_keys(rows)), dtypes.int64),
     "_RowRanks": _row_ranks,
