@@ -7,6 +7,7 @@ tensors, which are run and differentiated, or plain values. It may use `tf`, `np
     feed(value, dtype) a placeholder that is fed this value
     run(fetches, feed) Session.run, with the variables initialized as they appear
     error(function)    the class of what the function raises
+    private(path)      a module such as "python.ops.math_ops"
 
 Comments on its first line say `releases: 0.12 1.7` (the default is 1.15), `other count` where stillflow does not
 count TensorFlow's number of ops, `other name` where the result is not named as in TensorFlow, and `raises`.
@@ -19,6 +20,7 @@ values, and tapes take the gradients. stillflow also replays the other cases so,
 import ast
 import collections
 import contextlib
+import importlib
 import linecache
 import re
 import textwrap
@@ -193,6 +195,8 @@ def observe_eagerly(tf, case, orders=2):
 
 def _evaluate(scene, case):
     names = {"tf": scene.tf, "np": np, "collections": collections, "error": error, "__name__": "case"}
+    root = "stillflow." if scene.tf.__name__ == "stillflow" else "tensorflow."
+    names["private"] = lambda path: importlib.import_module(root + path)
     names.update(f=scene.f, p=scene.p, feed=scene.feed, run=scene.run)
     # AutoGraph reads the source of the functions that it converts.
     filename = "<case {}>".format(zlib.crc32(case.encode()))  # noqa: UP032

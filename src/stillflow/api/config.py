@@ -42,6 +42,11 @@ def _gpu() -> Any:
     return None if device.platform == "cpu" else device
 
 
+def describe(kind: str) -> str:
+    """The make of the GPU. Nothing is said of a CPU."""
+    return f"device: 0, name: {_gpu().device_kind}" if kind == "GPU" else ""
+
+
 def _kinds(device_type: str | None) -> list[str]:
     return [kind for kind in ("CPU", "GPU") if device_type in (None, kind) and (kind == "CPU" or _gpu())]
 

@@ -8,6 +8,7 @@ from typing import Any
 import stillflow.ops  # noqa: F401
 from stillflow.api.arguments import TensorLike, as_list
 from stillflow.api.namespace import export, publish
+from stillflow.autodiff.overrides import overridden
 from stillflow.core import dtypes, errors
 from stillflow.core.apply import apply, convert
 from stillflow.core.defaults import get_default_session, tapes_paused
@@ -61,6 +62,7 @@ def _eager() -> Graph:
 
 
 Graph.serialize, Operation.serialize, Graph.eager = _graph_def, _node_def, _eager
+Operation.override = staticmethod(overridden)
 
 
 @export("GraphKeys")

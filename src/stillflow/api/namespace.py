@@ -2,7 +2,7 @@
 
 A path such as "nn.dropout" declares a name of `compat.v1`, and of `compat.v2` too if TensorFlow 2.0 has that path.
 Where 2.0's form differs it is declared as "compat.v2.nn.dropout", in the same module as the other form or under `v2/`.
-The top level is one tree or the other, as the release says.
+The top level is one tree or the other, as the release says. Most private paths follow from `_internal_paths.py`.
 """
 
 import functools
@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
-from stillflow.api import history
+from stillflow.api import _internal_paths, history
 from stillflow.core import releases
 
 _T = TypeVar("_T")
@@ -41,9 +41,17 @@ def publish(value: _T, *paths: str) -> _T:
     for path in (path.removeprefix(V1) for path in paths):
         assert path not in _names, f"{path} is declared twice"
         _names[path] = value
-        parts = path.split(".")
-        _packages.update(".".join(parts[:end]) for end in range(1, len(parts)))
+        _declare_packages(path)
     return value
+
+
+def _declare_packages(path: str) -> None:
+    parts = path.split(".")
+    _packages.update(".".join(parts[:end]) for end in range(1, len(parts)))
+
+
+for _module in _internal_paths.SOURCES:
+    _declare_packages(_module + ".")
 
 
 def export(*paths: str) -> Callable[[_T], _T]:
@@ -69,13 +77,13 @@ def _other_sources() -> list[str]:
 def _sources(path: str) -> Iterator[str]:
     """After the common modules come those that share most words with the path."""
     yield from _COMMON.split()
-    words = set(re.split(r"[._]", path.lower()))
+    words = set(re.split(r"[._]", path.lower().replace("python.", "internals.")))
     yield from sorted(_other_sources(), key=lambda source: -len(words.intersection(re.split(r"[._]", source))))
 
 
 def _declare_until(*paths: str) -> bool:
     """Imports modules until one of the paths has been declared."""
-    for source in _sources(paths[0] if paths else ""):
+    for source in _sources(".".join(paths)):
         if any(path in _names or path in _packages for path in paths):
             return True
         importlib.import_module(f"{__package__}.{source}")
@@ -106,6 +114,8 @@ def declared(path: str) -> str | None:
     """The declared path that stands behind a public one, if there is any."""
     tree, path = split(path)
     head = path.partition(".")[0]
+    if forms := _internal_paths.public_forms(path):
+        return _behind(path, forms)
     if not path or head in _INTERNAL or not (tree == V2 if tree else releases.VERSION_2):
         return path if not path or _declare_until(path) else None
     if head in _FROM_KERAS:
@@ -116,6 +126,15 @@ def declared(path: str) -> str | None:
     if not _declare_until(path, V2 + path):
         return None
     return V2 + path if V2 + path in _names or V2 + path in _packages else path
+
+
+def _behind(path: str, forms: list[str]) -> str | None:
+    """A private path means its own declaration, or else a public one. Only Keras's follow the release."""
+    _declare_until(path, *forms)
+    if path in _names or path in _packages:
+        return path
+    form = next((form for form in forms if form in _names or form in _packages), None)
+    return (form and form.startswith("keras.") and declared(form)) or form
 
 
 def is_package(path: str) -> bool:

@@ -9,6 +9,7 @@ from stillflow.core import dims as dims_
 from stillflow.core import dtypes, releases
 from stillflow.core.apply import apply
 from stillflow.core.indexed_slices import IndexedSlices
+from stillflow.core.registry import OpDef
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops.common import axes_below, cast, join, pass_through, shape_of
 
@@ -62,7 +63,7 @@ def propagate(ops: Sequence[Any], seeds: Seeds, sources: Sequence[Tensor]) -> li
             # In eager mode, dropping a gradient frees it.
             grads = [add_up(terms[output] if output in kept else terms.pop(output, [])) for output in op.outputs]
             with _scope_for(op):
-                for tensor, grad_in in zip(op.inputs, _differentiate(op, grads, wanted), strict=True):
+                for tensor, grad_in in zip(op.inputs, differentiate(op.definition, op, grads, wanted), strict=True):
                     if grad_in is not None and tensor in active:
                         terms[tensor].append(_shaped_like(tensor, grad_in))
     return [add_up(terms[source]) for source in sources]
@@ -76,8 +77,10 @@ def _scope_for(op: Any) -> contextlib.AbstractContextManager[Any]:
     return stack
 
 
-def _differentiate(op: Operation, grads: list[Gradient | None], wanted: list[bool]) -> Sequence[Any]:
-    definition = op.definition
+def differentiate(
+    definition: OpDef, op: Operation, grads: Sequence[Gradient | None], wanted: Sequence[bool]
+) -> Sequence[Any]:
+    """The gradients of the op's inputs, by the rules of this definition."""
     rules = definition.gradient
     assert rules is not None
     if rules != (pass_through,) and not definition.keeps_sparse:

@@ -4,8 +4,9 @@ import contextlib
 import itertools
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 from stillflow.core import devices, releases
@@ -30,6 +31,8 @@ class Scopes(threading.local):
     devices: tuple[DeviceScope, ...] = ()
     origin: Origin | None = None
     block: Block | None = None
+    gradients: Mapping[str, str] = MappingProxyType({})
+    """For types of op, the names of the gradients that they take in place of their own."""
 
     @contextlib.contextmanager
     def override(self, **fields: Any) -> Iterator[None]:
@@ -247,6 +250,12 @@ class Graph:
         if not callable(device_name_or_function):
             devices.parse(device_name_or_function)
         return self.scopes.override(devices=(*self.scopes.devices, device_name_or_function))
+
+    def gradient_override_map(self, op_type_map: Mapping[str, str]) -> AbstractContextManager[None]:
+        """Gives new ops of these types the gradients with those names."""
+        if not isinstance(op_type_map, dict) or not all(type(x) is str for pair in op_type_map.items() for x in pair):
+            raise TypeError(f"op_type_map must be a dictionary from strings to strings, not {op_type_map!r}")
+        return self.scopes.override(gradients={**self.scopes.gradients, **op_type_map})
 
     def colocate_with(self, op: Any, ignore_existing: bool = False) -> AbstractContextManager[None]:
         """Labels new ops with the device of `op`."""

@@ -98,6 +98,8 @@ class Operation:
 
     serialize: ClassVar[Callable[["Operation"], Any]]
     """Set by the layer that knows the file formats."""
+    override: ClassVar[Callable[[OpDef, str], OpDef]]
+    """Set by the layer that knows gradients: gives the definition another one, by its name."""
     variable: Any = None
     """The variable whose handle this op makes."""
 
@@ -105,6 +107,8 @@ class Operation:
         self, graph: "Graph", definition: OpDef, name: str, inputs: Sequence[Tensor], attrs: Attrs, specs: list[Spec]
     ) -> None:
         scopes = graph.scopes
+        if definition.name in scopes.gradients:
+            definition = Operation.override(definition, scopes.gradients[definition.name])
         self.graph = graph
         self.definition = definition
         self.type = definition.name

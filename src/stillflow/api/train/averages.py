@@ -14,18 +14,21 @@ from stillflow.core.graph import op_scope
 from stillflow.core.tensor import Tensor
 
 
-def assign_moving_average(average: Variable, value: TensorLike, decay: TensorLike, zero_debias: bool) -> Any:
+@export("python.training.moving_averages.assign_moving_average")
+def assign_moving_average(
+    variable: Variable, value: TensorLike, decay: TensorLike, zero_debias: bool = True, name: str | None = None
+) -> Any:
     """Moves the average toward the value. Debiasing undoes the pull of a start at zero."""
-    with op_scope(None, "AssignMovingAvg", average, value) as scope:
-        decay = math.cast(decay, average.dtype)
+    with op_scope(name, "AssignMovingAvg", variable, value) as scope:
+        decay = math.cast(decay, variable.dtype)
         if not zero_debias:
-            return average.assign_sub((average - value) * (1.0 - decay), name=scope)
-        biased = create_slot(average, "biased", filled_like(average))
+            return variable.assign_sub((variable - value) * (1.0 - decay), name=scope)
+        biased = create_slot(variable, "biased", filled_like(variable))
         # Where debiasing was the default, it also began its count at one.
         first = int(bool(releases.TENSOR_AVERAGES_ARE_DEBIASED))
-        steps = create_slot(average, "local_step", lambda: convert(first, average.dtype))
+        steps = create_slot(variable, "local_step", lambda: convert(first, variable.dtype))
         moved = biased.assign_sub((biased - value) * (1.0 - decay))
-        return average.assign(moved / (1.0 - decay ** steps.assign_add(1)), name=scope)
+        return variable.assign(moved / (1.0 - decay ** steps.assign_add(1)), name=scope)
 
 
 @export("train.ExponentialMovingAverage")
