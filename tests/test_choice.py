@@ -19,7 +19,7 @@ def chosen(tmp_path, monkeypatch):
         for name, text in {"main.py": main, **dict(files)}.items():
             Path(name).parent.mkdir(exist_ok=True, parents=True)
             Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        found = choice.choose(target, as_module)
+        found = choice.survey(target, as_module).release()
         return found and "{}.{} {}".format(*found.release, found.reason.replace(os.sep, "/"))
 
     return choose

@@ -92,7 +92,7 @@ def test_a_short_program_imports_nothing_heavy_and_prints_as_numpy_did(tmp_path)
         ("import tensorflow.nothing.here", "no tf.nothing"),
         ("tf.train.Saver(builder=len)", "does not support the argument builder"),
         ("tf.zeros([1], colour=1)", "colour"),
-        ("print 'old'", "SyntaxError"),
+        ("x = = 1", "SyntaxError"),
     ],
 )
 def test_an_error_shows_only_the_programs_frames(tmp_path, line, message):

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from stillflow.core import releases
-from stillflow.launch import choice, script
+from stillflow.launch import choice, loading, script
 
 
 class _Version(argparse.Action):
@@ -27,17 +27,31 @@ def _release(text: str) -> str:
     return text
 
 
-def _choose(target: str, as_module: bool) -> str | None:
+def _say(message: str) -> None:
+    print(f"stillflow: {message}", file=sys.stderr)
+
+
+def _choose(survey: choice.Survey) -> str | None:
     try:
-        chosen = choice.choose(target, as_module)
+        chosen = survey.release()
     except choice.Undecided as reason:
-        print(f"stillflow: {reason}. Name the release, as in --tf 1.15 or --tf 2.0", file=sys.stderr)
+        _say(f"{reason}. Name the release, as in --tf 1.15 or --tf 2.0")
         sys.exit(2)
     if chosen is None:
         return None
     release = "{}.{}".format(*chosen.release)
-    print(f"stillflow: running as TensorFlow {release}, {chosen.reason}", file=sys.stderr)
+    _say(f"running as TensorFlow {release}, {chosen.reason}")
     return release
+
+
+def _run(target: str, arguments: list[str], options: argparse.Namespace) -> None:
+    survey = choice.survey(target, options.as_module)
+    release = options.tf or _choose(survey)
+    if reason := not options.python and survey.python2():
+        _say(f"running as Python 2, since {reason}")
+    period = loading.Period(options.python or (2 if reason else 3), tuple(survey.program.roots))
+    del survey
+    script.run(target, arguments, as_module=options.as_module, release=release, period=period)
 
 
 def _inspect(path: str, as_json: bool) -> None:
@@ -64,7 +78,7 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser(
         "run",
-        usage="stillflow run [-h] [--tf X.Y] (SCRIPT | -m MODULE) [ARGUMENT ...]",
+        usage="stillflow run [-h] [--tf X.Y] [--python {2,3}] (SCRIPT | -m MODULE) [ARGUMENT ...]",
         help="run a program unchanged",
         description="Runs a program as `python` would, with stillflow as its `tensorflow`.",
         allow_abbrev=False,
@@ -72,6 +86,7 @@ def main() -> None:
     run.add_argument(
         "--tf", metavar="X.Y", type=_release, help="the release to imitate, 0.5 to 2.0 (default: read from the program)"
     )
+    run.add_argument("--python", type=int, choices=(2, 3), help="its Python (default: read from the program)")
     run.add_argument("-m", dest="as_module", action="store_true", help="run a module in place of a script")
     run.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT ...", help="the program and its arguments")
     inspect = commands.add_parser(
@@ -90,6 +105,4 @@ def main() -> None:
     target, *arguments = sys.argv[-len(program) :]
     if not options.as_module and not os.path.exists(target):
         run.exit(2, f"stillflow: can't open file {os.path.abspath(target)!r}: no such file\n")
-    return script.run(
-        target, arguments, as_module=options.as_module, release=options.tf or _choose(target, options.as_module)
-    )
+    return _run(target, arguments, options)

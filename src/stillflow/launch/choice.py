@@ -1,4 +1,4 @@
-"""Choosing the release under which to run a program."""
+"""Choosing the release and the Python under which to run a program."""
 
 import os
 import sys
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from stillflow.core import releases
 from stillflow.launch import evidence, reading, requirements
 from stillflow.launch.evidence import BEFORE_2, EVERY, VERSION_2, Evidence
+from stillflow.launch.python2 import signs
 
 
 class Choice(NamedTuple):
@@ -22,8 +23,26 @@ class Undecided(Exception):
     """The releases that fit a program would give it different results."""
 
 
-def choose(target: str, as_module: bool = False) -> Choice | None:
-    """The release for a script, folder, archive or module. None if it shows no sign of using TensorFlow."""
+class Survey(NamedTuple):
+    """What a program shows without being run."""
+
+    program: reading.Program
+    stated: list[Evidence]
+    project: list[Path]
+
+    def release(self) -> Choice | None:
+        """None if it shows no sign of using TensorFlow."""
+        if not (self.program.uses or self.stated):
+            return None
+        return _weigh(self.program, self.stated, requirements.pins(self.project))
+
+    def python2(self) -> str | None:
+        """Why it is Python 2, if it is."""
+        return signs.reason(self.program.sources, self.program.python2, "pandas" in self.program.imports)
+
+
+def survey(target: str, as_module: bool = False) -> Survey:
+    """Reads a script, folder, archive or module, and the local modules that it reaches."""
     if as_module or os.path.isdir(target) or target.endswith((".zip", ".pyz")):
         home = os.getcwd() if as_module else os.path.abspath(target)
         name, folders = (target, [home, *sys.path]) if as_module else ("__main__", [home])
@@ -37,7 +56,7 @@ def choose(target: str, as_module: bool = False) -> Choice | None:
         source = Path(file).read_bytes() if os.path.isfile(file) else None
         home = os.path.dirname(file)
     if source is None:
-        return None
+        return Survey(reading.Program([home]), [], [])
     project = _project_folders(Path(file).parent)
     paths = [*filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)), *map(str, project)]
     local = [os.path.abspath(path) for path in paths if not any(Path(path).glob("*.dist-info"))]
@@ -45,8 +64,7 @@ def choose(target: str, as_module: bool = False) -> Choice | None:
     if package := name.rpartition(".")[0]:
         program.reach(package, folders, guarded=False)
     program.read(source, file, is_main=True)
-    stated = requirements.statements(source, reading.shown(file))
-    return _weigh(program, stated, requirements.pins(project)) if program.uses or stated else None
+    return Survey(program, requirements.statements(source, reading.shown(file)), project)
 
 
 def _project_folders(start: Path) -> list[Path]:

@@ -64,4 +64,12 @@ class _Heritage:
         return self._prepare(name) | {"stillflow": self}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return install, (releases.version(),)
+        return _inherit, (releases.version(), getattr(sys.modules.get(f"{__package__}.loading"), "period", None))
+
+
+def _inherit(release: str, period: Any) -> None:
+    install(release)
+    if period is not None:
+        from stillflow.launch import loading
+
+        loading.begin(period)

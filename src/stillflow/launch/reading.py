@@ -4,14 +4,16 @@ import ast
 import contextlib
 import os
 import re
-import warnings
+import sys
 from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import NamedTuple
 
 from stillflow.api import history
+from stillflow.launch import loading
+from stillflow.launch.python2.signs import Sign, Source
 
-_ROOTS = ("tensorflow", "stillflow")
+_ROOTS = {"tensorflow": "", "stillflow": ""}
 _PROBE = re.compile(r"__version__|VERSION|executing_eagerly|(?i:(.*_)?(is_?)?(tf|tensorflow)_?(v?[12]|ver.*|major).*)")
 _MISSING_NAME = {"AttributeError", "ImportError", "ModuleNotFoundError", "TypeError", "ValueError"}
 _ANY_ERROR = {"Exception", "BaseException"}
@@ -38,16 +40,38 @@ class Program:
         self.imports: set[str] = set()
         self.assigned: set[str] = set()
         """The names of TensorFlow that it supplies itself."""
+        self.sources: list[Source] = []
+        self.python2: list[Sign] = []
+        self.errors: list[SyntaxError] = []
         self._modules: dict[str, _Module] = {}
 
-    def read(self, source: bytes, file: str, *, is_main: bool = False, guarded: bool = False) -> "_Module":
-        """Notes the uses in a module and in those that it imports. Python will report one that it cannot parse."""
-        module = self._modules[file] = _Module(self, file, is_main, guarded)
-        with warnings.catch_warnings(action="ignore"), contextlib.suppress(SyntaxError, ValueError, RecursionError):
-            module.visit(ast.parse(source))
+    def read(
+        self, source: bytes, file: str, *, is_main: bool = False, guarded: bool = False, is_certain: bool = True
+    ) -> "_Module":
+        """Notes the uses in a module and in those that it imports."""
+        module = self._modules[file] = _Module(self, file, is_main, guarded, is_certain)
+        module.read(source, file)
         return module
 
-    def reach(self, name: str, folders: Sequence[str], guarded: bool) -> "_Module | None":
+    def parse(self, source: bytes, file: str, is_certain: bool) -> ast.Module:
+        """The tree of a module of either Python. That of one which has an error is empty."""
+        try:
+            return loading.parse(source, file, 3)[0]
+        except SyntaxError as error:
+            modern = error
+        sign = Sign(f"{shown(file)}:{modern.lineno} has its syntax", is_certain)
+        try:
+            tree = loading.parse(source, file, 2)[0]
+        except SyntaxError as error:
+            # The Python that reads further is the one that it was written for.
+            is_old = (error.lineno or 0) > (modern.lineno or 0) and re.search("Missing paren|tabs|multiple exc", modern.msg)
+            self.python2 += [sign] if is_old else []
+            self.errors.append(error if is_old else modern)
+            return ast.Module([], [])
+        self.python2.append(sign)
+        return tree
+
+    def reach(self, name: str, folders: Sequence[str], guarded: bool, is_certain: bool = True) -> "_Module | None":
         """Reads a module and the packages above it, if they are local."""
         module = None
         for spec in find(name, folders):
@@ -55,7 +79,7 @@ class Program:
                 return None
             module = self._modules.get(spec.origin or "")
             if (module is None or module.is_optional > guarded) and (source := source_of(spec)) is not None:
-                module = self.read(source, str(spec.origin), guarded=guarded)
+                module = self.read(source, str(spec.origin), guarded=guarded, is_certain=is_certain)
         return module
 
 
@@ -82,14 +106,34 @@ def source_of(spec: ModuleSpec | None) -> bytes | None:
 
 
 class _Module(ast.NodeVisitor):
-    def __init__(self, program: Program, file: str, is_main: bool, guarded: bool) -> None:
+    def __init__(self, program: Program, file: str, is_main: bool, guarded: bool, is_certain: bool) -> None:
         self.program, self.file, self.is_main = program, file, is_main
+        self.is_certain = is_certain
+        """Every run of the program imports it."""
         self.is_optional = self.guarded = guarded
         self.aliases: dict[str, str] = {}
         self.probes: set[str] = set()
         """The variables and functions whose values depend on the version."""
         self.starred: list[str] = []
-        self._shown = shown(file)
+        self._shown = ""
+
+    def read(self, source: bytes, name: str) -> None:
+        """Reads the module's text, or one of its cells."""
+        self._shown = shown(name)
+        with contextlib.suppress(ValueError, RecursionError):
+            tree = self.program.parse(source, name, self.is_certain)
+            self.program.sources.insert(0 if self.is_main else len(self.program.sources), Source(shown(name), source, tree))
+            self.visit(tree)
+
+    def _reach(self, name: str, node: ast.Import | ast.ImportFrom) -> "_Module | None":
+        folders, here, head = self.program.roots, os.path.dirname(self.file), name.partition(".")[0]
+        if level := getattr(node, "level", 0):
+            folders = [os.path.normpath(os.path.join(self.file, *[".."] * level))]
+        elif here not in folders and source_of(next(find(head, [here]))) and not next(find(head, [*folders, *sys.path])):
+            folders = [here]
+            if not self.guarded and not any(b"sys.path" in source.text for source in self.program.sources):
+                self.program.python2.append(Sign(f"{self._shown}:{node.lineno} imports {head} from beside it", False))
+        return self.program.reach(name, folders, self.guarded, self.is_certain and not node.col_offset)
 
     def _note(self, path: str, node: ast.stmt | ast.expr, within: ast.Call | ast.Assert | None = None) -> None:
         self.program.uses.append(Use(path, f"{self._shown}:{node.lineno}", self.guarded, within))
@@ -131,7 +175,7 @@ class _Module(ast.NodeVisitor):
                 self._bind(alias.asname or root, path if alias.asname else "")
                 self._note(path, node)
             else:
-                self.program.reach(alias.name, self.program.roots, self.guarded)
+                self._reach(alias.name, node)
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> None:
         root, _, package = (node.module or "").partition(".")
@@ -144,12 +188,9 @@ class _Module(ast.NodeVisitor):
                 self._note(path, node)
             return
         self.program.imports.add(root)
-        folders = (
-            [os.path.normpath(os.path.join(self.file, *[".."] * node.level))] if node.level else self.program.roots
-        )
-        source = self.program.reach(node.module or "__init__", folders, self.guarded)
+        source = self._reach(node.module or "__init__", node)
         for alias in node.names:
-            self.program.reach(f"{node.module or ''}.{alias.name}".lstrip("."), folders, self.guarded)
+            self._reach(f"{node.module or ''}.{alias.name}".lstrip("."), node)
             if source is not None:
                 for name in [*source.aliases, *source.probes] if alias.name == "*" else [alias.name]:
                     if name in source.aliases:

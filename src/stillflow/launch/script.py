@@ -1,18 +1,15 @@
 """Running a script or a module as `python` would."""
 
-import builtins
 import os
 import runpy
 import sys
 import traceback
 from collections.abc import Sequence
-from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
-
-import numpy as np
 
 from stillflow.core.errors import OpError, UnsupportedError
 from stillflow.core.origin import is_ours
+from stillflow.launch import loading
 from stillflow.launch.imports import install
 
 _DELIBERATE = (
@@ -31,14 +28,13 @@ _DELIBERATE = (
 """The errors with which stillflow refuses a call. Any other is our fault, and keeps our frames for the report."""
 
 
-def run(target: str, arguments: Sequence[str], *, as_module: bool, release: str | None) -> None:
+def run(target: str, arguments: Sequence[str], *, as_module: bool, release: str | None, period: loading.Period) -> None:
     install(release)
-    # Programs of the time printed `[1.0]`, where NumPy 2 prints `[np.float32(1.0)]`.
-    np.set_printoptions(legacy="1.25")
+    loading.begin(period)
     sys.excepthook = _report
     sys.argv = [target, *arguments]
     main = sys.modules["__main__"] = ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main).update(__builtins__=loading.builtins_for(period.python), __annotations__={})
     if as_module:
         _put_first_on_path(os.getcwd())
         runpy._run_module_as_main(target)  # type: ignore[attr-defined]
@@ -48,14 +44,18 @@ def run(target: str, arguments: Sequence[str], *, as_module: bool, release: str 
     else:
         path = os.path.abspath(target)
         _put_first_on_path(os.path.dirname(os.path.realpath(path)))
-        loader = SourceFileLoader("__main__", path)
+        loader = loading.Loader("__main__", path)
         vars(main).update(__file__=path, __cached__=None, __loader__=loader)
-        exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
+        loader.exec_module(main)
 
 
 def _put_first_on_path(directory: str) -> None:
     if not sys.flags.safe_path:
         sys.path[0] = directory
+
+
+def _is_hidden(file: str, error: BaseException) -> bool:
+    return file.startswith(("<frozen", os.path.dirname(__file__))) or (is_ours(file) and isinstance(error, _DELIBERATE))
 
 
 def _report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
@@ -64,7 +64,7 @@ def _report(kind: type[BaseException], error: BaseException, trace: TracebackTyp
     first = next((i for i, frame in enumerate(report.stack) if frame.filename == __file__), -1)
     del report.stack[: first + 1]
     part: traceback.TracebackException | None = report
-    while part is not None and isinstance(error, _DELIBERATE):
-        part.stack[:] = [f for f in part.stack if not is_ours(f.filename) and not f.filename.startswith("<frozen")]
+    while part is not None:
+        part.stack[:] = [frame for frame in part.stack if not _is_hidden(frame.filename, error)]
         part = part.__cause__ or part.__context__
     sys.stderr.writelines(report.format())

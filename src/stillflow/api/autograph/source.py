@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
+from stillflow.api.autograph.translations import TREES
+
 OPERATORS = "ag__"
 """The free variable through which rewritten code reaches the operators."""
 
@@ -24,7 +26,7 @@ class Definition(NamedTuple):
 
 
 @functools.lru_cache(16)
-def _functions(source: str) -> list[tuple[Any, str]]:
+def _functions(source: str | ast.Module) -> list[tuple[Any, str]]:
     def walk(node: ast.AST, owner: str) -> Iterator[tuple[Any, str]]:
         if isinstance(node, ast.FunctionDef | ast.Lambda):
             yield node, owner
@@ -32,7 +34,7 @@ def _functions(source: str) -> list[tuple[Any, str]]:
             yield from walk(child, node.name if isinstance(node, ast.ClassDef) else owner)
 
     try:
-        return list(walk(ast.parse(source), ""))
+        return list(walk(ast.parse(source) if isinstance(source, str) else source, ""))
     except SyntaxError:
         return []
 
@@ -55,7 +57,8 @@ def _made(node: Any, code: CodeType) -> bool:
 
 def definition(code: CodeType) -> Definition | None:
     """The function without its decorators, or None if its source cannot be found."""
-    found = [pair for pair in _functions("".join(linecache.getlines(code.co_filename))) if _made(pair[0], code)]
+    source = TREES.get(code.co_filename) or "".join(linecache.getlines(code.co_filename))
+    found = [pair for pair in _functions(source) if _made(pair[0], code)]
     if not found:
         return None
     node, owner = copy.deepcopy(found[-1])

@@ -1,0 +1,124 @@
+"""What rewritten code calls to find a name of the table."""
+
+import functools
+import importlib
+import pkgutil
+import sys
+import warnings
+from types import ModuleType
+from typing import Any
+
+from stillflow.launch import loading
+from stillflow.launch.dropped import table
+
+
+@functools.cache
+def _resolved(target: str) -> Any:
+    return pkgutil.resolve_name(f"stillflow.launch{target}" if target.startswith(".") else target)
+
+
+def _stand_in(path: str) -> Any:
+    target = table.removed[path]
+    return _resolved(target) if ":" in target else _package(path)
+
+
+@functools.cache
+def _package(path: str) -> ModuleType:
+    """A module that is gone. It has the table's names for it, and those of the modules that took its place."""
+    heirs = [importlib.import_module(name) for name in table.removed[path].split()]
+
+    def find(name: str) -> Any:
+        if name == "__all__":
+            listed = [key.rpartition(".")[2] for key in table.removed if key.rpartition(".")[0] == path]
+            return [*listed, *(word for heir in heirs for word in dir(heir) if not word.startswith("_"))]
+        if f"{path}.{name}" in table.removed:
+            return _stand_in(f"{path}.{name}")
+        if heir := next((heir for heir in heirs if hasattr(heir, name)), None):
+            return getattr(heir, name)
+        raise AttributeError(f"{path} is gone from its library, and stillflow has no stand-in for its {name}")
+
+    made = ModuleType(path)
+    vars(made)["__getattr__"] = find
+    return made
+
+
+def attribute(owner: Any, name: str) -> Any:
+    """`owner.name`."""
+    if isinstance(owner, ModuleType):
+        path = f"{owner.__name__}.{name}"
+        is_gone = path in table.removed and (name not in vars(owner) or ":" not in table.removed[path])
+        return _stand_in(path) if is_gone and not _is_local(owner) else getattr(owner, name)
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        kind = owner if isinstance(owner, type) else type(owner)
+        for base in kind.__mro__:
+            if (path := f"{base.__module__.partition('.')[0]}.{base.__name__}.{name}") in table.removed:
+                found = _stand_in(path)
+                break
+        else:
+            raise
+        if kind is owner:
+            return lambda instance, *arguments: found.__get__(instance)(*arguments)
+        try:
+            return found.__get__(owner)
+        except AttributeError:
+            pass
+        raise
+
+
+def _is_local(found: ModuleType) -> bool:
+    return isinstance(vars(found).get("__loader__"), loading.Loader)
+
+
+def callee(function: Any) -> Any:
+    """What to call in place of a function that may have changed."""
+    home = getattr(function, "__module__", None) or "builtins"
+    target = table.changed.get(f"{home.partition('.')[0]}.{getattr(function, '__qualname__', '')}")
+    return function if target is None else functools.partial(_resolved(target), function)
+
+
+def module(path: str) -> Any:
+    """The module of a dotted name. One of the program's own comes before a stand-in."""
+    package, _, name = path.rpartition(".")
+    if path in table.removed and package and not _is_local(parent := module(package)):
+        return attribute(parent, name)
+    try:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            caller = next(frame for frame in _frames() if frame.f_globals is not globals())
+            return caller.f_builtins["__import__"](path, caller.f_globals, None, ["__name__"], 0)
+    except ModuleNotFoundError as error:
+        if path not in table.removed or error.name != path:
+            raise
+    return _stand_in(path)
+
+
+def _frames() -> Any:
+    frame: Any = sys._getframe()
+    while frame := frame.f_back:
+        yield frame
+
+
+def top_module(path: str) -> Any:
+    module(path)
+    return module(path.partition(".")[0])
+
+
+def member(package: str, name: str) -> Any:
+    """`from package import name`."""
+    owner = module(package)
+    try:
+        return attribute(owner, name)
+    except AttributeError as error:
+        if "__path__" not in vars(owner):
+            raise ImportError(f"cannot import name {name!r} from {package!r}: {error}", name=package) from None
+    return module(f"{package}.{name}")
+
+
+def import_all(package: str) -> None:
+    """`from package import *`."""
+    owner = module(package)
+    names = getattr(owner, "__all__", None) or [name for name in vars(owner) if not name.startswith("_")]
+    scope = sys._getframe(1).f_globals
+    scope.update({name: getattr(owner, name) for name in names if name not in table.NEWLY_STARRED.get(package, ())})
+    scope.update({name: _stand_in(f"numpy.{name}") for name in table.STARRED.get(package, ())})

@@ -1,0 +1,95 @@
+"""Rewriting a module's uses of the names in the table. What a name belongs to is found out when the code runs."""
+
+import ast
+import re
+from typing import Any
+
+from stillflow.launch import trees
+from stillflow.launch.dropped import table
+
+_HELPERS = "__dropped__"
+# Numba compiles a function's bytecode, and knows nothing of our helpers.
+_COMPILING = re.compile(r"\b(n?jit|(gu)?vectorize)\b")
+
+
+def rewrite(tree: ast.Module, source: bytes | str) -> bool:
+    """Says whether anything was changed."""
+    words = set(re.findall(r"\w+", source if isinstance(source, str) else source.decode("latin-1")))
+    if words.isdisjoint(table.removed_words | table.changed_words) and "numpy" not in words:
+        return False
+    rewriter = _Rewriter()
+    rewriter.visit(tree)
+    if rewriter.has_changed:
+        trees.import_first(tree, f"{__package__}.lookup", _HELPERS)
+    return rewriter.has_changed
+
+
+def _is_listed(path: str) -> bool:
+    """Whether the table has a path, or a package above it."""
+    parts = path.split(".")
+    return any(".".join(parts[: end + 1]) in table.removed for end in range(len(parts)))
+
+
+class _Rewriter(ast.NodeTransformer):
+    has_changed = False
+
+    def _call(self, function: str, original: ast.AST, *arguments: Any) -> Any:
+        self.has_changed = True
+        return trees.helper_call(_HELPERS, function, original, *arguments)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
+        is_compiled = any(_COMPILING.search(ast.unparse(decorator)) for decorator in node.decorator_list)
+        return node if is_compiled else self.generic_visit(node)
+
+    def visit_MatchValue(self, node: ast.AST) -> Any:
+        return node
+
+    visit_MatchClass = visit_MatchMapping = visit_Constant = visit_Name = visit_MatchValue  # type: ignore[assignment]
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        """A table's `append` is called for its result, which spares the loops that fill lists."""
+        match node.value:
+            case ast.Call(ast.Attribute(_, "append") as method) as call:
+                method.attr = ""
+                self.generic_visit(call)
+                method.attr = "append"
+                return node
+        return self.generic_visit(node)
+
+    def visit_Attribute(self, node: ast.Attribute) -> Any:
+        self.generic_visit(node)
+        if node.attr in table.removed_words and isinstance(node.ctx, ast.Load):
+            return self._call("attribute", node, node.value, node.attr)
+        return node
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        name = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
+        self.generic_visit(node)
+        if name in table.changed_words:
+            node.func = self._call("callee", node.func, node.func)
+        return node
+
+    def visit_Import(self, node: ast.Import) -> Any:
+        return [
+            trees.assignment(
+                alias.asname or alias.name.partition(".")[0],
+                self._call("module" if alias.asname else "top_module", node, alias.name),
+                node,
+            )
+            if _is_listed(alias.name)
+            else ast.copy_location(ast.Import([alias]), node)
+            for alias in node.names
+        ]
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> Any:
+        package = node.module or ""
+        if node.names[0].name == "*" and not node.level:
+            if not _is_listed(package) and package not in table.STARRED:
+                return node
+            return ast.copy_location(ast.Expr(self._call("import_all", node, package)), node)
+        if node.level or not any(_is_listed(f"{package}.{alias.name}") for alias in node.names):
+            return node
+        return [
+            trees.assignment(alias.asname or alias.name, self._call("member", node, package, alias.name), node)
+            for alias in node.names
+        ]

@@ -1,0 +1,1 @@
+"""Python 2: recognising it, reading its syntax, and giving it its meaning."""

@@ -1,0 +1,6 @@
+import units
+from string import unit
+
+
+def half(n):
+    return n / 2 * unit
