@@ -60,7 +60,9 @@ def test_the_option_overrides_and_libraries_keep_their_python(tmp_path):
 
 
 def test_a_traceback_shows_the_original_lines(tmp_path):
-    (tmp_path / "main.py").write_bytes("# coding: latin-1\r\nimport helper\r\nprint 'é', helper.f(0), 1\r\n".encode("latin-1"))
+    (tmp_path / "main.py").write_bytes(
+        "# coding: latin-1\r\nimport helper\r\nprint 'é', helper.f(0), 1\r\n".encode("latin-1")
+    )
     (tmp_path / "helper.py").write_bytes(b"\xef\xbb\xbfdef f(n):\n    print `n`, 010 / n, 2")
     done = stillflow("run", "main.py", cwd=tmp_path, encoding="utf-8", env=os.environ | {"PYTHONUTF8": "1"})
     assert done.stderr.replace(str(tmp_path.resolve()) + os.sep, "").splitlines()[2:-1] == [

@@ -81,7 +81,7 @@ def _decoded(source: bytes | str) -> str:
 
 
 def parse(source: bytes | str, file: str, python: int, futures: Sequence[str] = ()) -> tuple[ast.Module, int]:
-    """A module's tree, and its Python. In a code base of Python 2, that is 3 for a module that cannot be anything else."""
+    """A module's tree, and its Python. That is 3 for a module that Python 2 could not have run."""
     # Escapes and comparisons that draw warnings today drew none then.
     with warnings.catch_warnings(action="ignore"):
         if python == 3:

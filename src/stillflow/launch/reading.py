@@ -64,7 +64,9 @@ class Program:
             tree = loading.parse(source, file, 2)[0]
         except SyntaxError as error:
             # The Python that reads further is the one that it was written for.
-            is_old = (error.lineno or 0) > (modern.lineno or 0) and re.search("Missing paren|tabs|multiple exc", modern.msg)
+            is_old = (error.lineno or 0) > (modern.lineno or 0) and re.search(
+                "Missing paren|tabs|multiple exc", modern.msg
+            )
             self.python2 += [sign] if is_old else []
             self.errors.append(error if is_old else modern)
             return ast.Module([], [])
@@ -122,14 +124,18 @@ class _Module(ast.NodeVisitor):
         self._shown = shown(name)
         with contextlib.suppress(ValueError, RecursionError):
             tree = self.program.parse(source, name, self.is_certain)
-            self.program.sources.insert(0 if self.is_main else len(self.program.sources), Source(shown(name), source, tree))
+            self.program.sources.insert(
+                0 if self.is_main else len(self.program.sources), Source(shown(name), source, tree)
+            )
             self.visit(tree)
 
     def _reach(self, name: str, node: ast.Import | ast.ImportFrom) -> "_Module | None":
         folders, here, head = self.program.roots, os.path.dirname(self.file), name.partition(".")[0]
         if level := getattr(node, "level", 0):
             folders = [os.path.normpath(os.path.join(self.file, *[".."] * level))]
-        elif here not in folders and source_of(next(find(head, [here]))) and not next(find(head, [*folders, *sys.path])):
+        elif (
+            here not in folders and source_of(next(find(head, [here]))) and not next(find(head, [*folders, *sys.path]))
+        ):
             folders = [here]
             if not self.guarded and not any(b"sys.path" in source.text for source in self.program.sources):
                 self.program.python2.append(Sign(f"{self._shown}:{node.lineno} imports {head} from beside it", False))

@@ -55,7 +55,9 @@ REMOVED_WITH_PYTHON_2 = {
     **_moved("string", "builtins", "find=str.find replace=str.replace zfill=str.zfill"),
     **_moved("sys", "sys", "maxint=maxsize"),
     **_moved("sys", _LIBRARY, "setdefaultencoding=set_default_encoding"),
-    **_moved("types", "builtins", "DictType=dict FloatType=float IntType=int ListType=list StringType=str TupleType=tuple"),
+    **_moved(
+        "types", "builtins", "DictType=dict FloatType=float IntType=int ListType=list StringType=str TupleType=tuple"
+    ),
     **_moved("urllib", "urllib.parse", "quote quote_plus unquote unquote_plus urlencode"),
     **_moved("urllib", "urllib.request", "URLopener pathname2url urlcleanup urlopen urlretrieve"),
     **_moved("builtins.object", _LIBRARY, "has_key iteritems iterkeys itervalues next=next_"),

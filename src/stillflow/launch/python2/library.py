@@ -183,7 +183,7 @@ def _iterating(name: str) -> property:
 iterkeys, itervalues, iteritems = map(_iterating, ("keys", "values", "items"))
 viewkeys, viewvalues, viewitems, has_key, next_, function_name, function_code, bound_function, bound_object = (
     property(functools.partial(lambda name, owner: getattr(owner, name), name))
-    for name in "keys values items __contains__ __next__ __name__ __code__ __func__ __self__".split()
+    for name in ["keys", "values", "items", "__contains__", "__next__", "__name__", "__code__", "__func__", "__self__"]
 )
 message = property(lambda error: error.args[0] if len(error.args) == 1 else "")
 

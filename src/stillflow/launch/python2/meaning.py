@@ -10,7 +10,9 @@ from stillflow.launch.python2.syntax import HELPERS
 
 _COMPREHENSIONS = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 _SCOPES = ast.FunctionDef | ast.Lambda | ast.ClassDef
-_TEXT_METHODS = "count endswith find index lstrip partition replace rfind rpartition rsplit rstrip split startswith strip"
+_TEXT_METHODS = (
+    "count endswith find index lstrip partition replace rfind rpartition rsplit rstrip split startswith strip"
+)
 
 
 def rewrite(tree: ast.Module, futures: Collection[str]) -> None:

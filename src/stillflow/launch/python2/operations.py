@@ -120,7 +120,7 @@ def join(separator: str, parts: Iterable[Any]) -> str:
 
 
 def print_items(file: Any, *items: Any) -> None:
-    """`print` with a trailing comma. The space that is then due is kept on the file, and written before the next item."""
+    """`print` with a trailing comma. The file notes that a space is due before the next item."""
     file = sys.stdout if file is None else file
     for item in items:
         shown = to_text(item)

@@ -8,9 +8,12 @@ from typing import NamedTuple
 from stillflow.launch import trees
 
 _NAMES = "basestring execfile long raw_input reduce unichr unicode xrange"
-_MODULES = "ConfigParser HTMLParser Queue StringIO Tkinter __builtin__ cPickle cStringIO commands httplib urllib2 urlparse"
+_MODULES = (
+    "ConfigParser HTMLParser Queue StringIO Tkinter __builtin__ cPickle cStringIO commands httplib urllib2 urlparse"
+)
 _METHODS = "has_key iteritems iterkeys itervalues"
-_MEMBERS = "itertools.ifilter itertools.imap itertools.izip sys.maxint sys.setdefaultencoding urllib.urlopen urllib.urlretrieve"
+_MEMBERS = "itertools.ifilter itertools.imap itertools.izip sys.maxint sys.setdefaultencoding"
+_MEMBERS += " urllib.urlopen urllib.urlretrieve"
 _WORDS = {word.rpartition(".")[2].encode() for word in f"{_NAMES} {_MODULES} {_METHODS} {_MEMBERS}".split()}
 _SHEBANG = re.compile(rb"#!.*python([23])")
 _WORD = re.compile(rb"\w+")
@@ -36,7 +39,9 @@ def is_later(tree: ast.Module) -> bool:
     """Whether a module has what Python 2 could not run."""
     return any(
         isinstance(node, _LATER_SYNTAX)
-        or bool(getattr(node, "annotation", None) or getattr(node, "returns", None) or getattr(node, "kwonlyargs", None))
+        or bool(
+            getattr(node, "annotation", None) or getattr(node, "returns", None) or getattr(node, "kwonlyargs", None)
+        )
         or (isinstance(node, ast.Call) and getattr(node.func, "id", "") == "super" and not node.args)
         for node in ast.walk(tree)
     )
@@ -44,7 +49,9 @@ def is_later(tree: ast.Module) -> bool:
 
 def _unguarded(node: ast.AST, is_certain: bool = True) -> Iterator[tuple[ast.AST, bool]]:
     """The nodes that no test of the version protects, and for each whether importing the module runs it."""
-    if isinstance(node, ast.Try) or (isinstance(node, ast.If | ast.IfExp) and _VERSION_TEST.search(ast.dump(node.test))):
+    if isinstance(node, ast.Try) or (
+        isinstance(node, ast.If | ast.IfExp) and _VERSION_TEST.search(ast.dump(node.test))
+    ):
         return
     yield node, is_certain
     for child in ast.iter_child_nodes(node):
