@@ -73,9 +73,25 @@ def _is_local(found: ModuleType) -> bool:
 
 def callee(function: Any) -> Any:
     """What to call in place of a function that may have changed."""
-    home = getattr(function, "__module__", None) or "builtins"
-    target = table.changed.get(f"{home.partition('.')[0]}.{getattr(function, '__qualname__', '')}")
-    return function if target is None else functools.partial(_resolved(target), function)
+    path = _path(getattr(function, "__module__", None), getattr(function, "__qualname__", None))
+    if path in table.changed:
+        return functools.partial(_resolved(table.changed[path]), function)
+    if path in table.RENAMED_KEYWORDS:
+        return functools.partial(_resolved(".dropped.standard:renaming"), function, table.RENAMED_KEYWORDS[path])
+    return function
+
+
+@functools.cache
+def _path(home: str | None, name: str | None) -> str:
+    return f"{(home or 'builtins').partition('.')[0]}.{name}"
+
+
+def column(owner: Any, key: Any, is_attribute: bool) -> Any:
+    """`owner[key]` or `owner.key`, which is about to be changed in place."""
+    is_frame = isinstance(owner, getattr(sys.modules.get("pandas"), "DataFrame", ()))
+    if is_frame and isinstance(key, str) and key in owner.columns:
+        return _resolved(".dropped.frames:Column")(owner, key)
+    return getattr(owner, key) if is_attribute else owner[key]
 
 
 def module(path: str) -> Any:

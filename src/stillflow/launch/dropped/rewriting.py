@@ -8,6 +8,7 @@ from stillflow.launch import trees
 from stillflow.launch.dropped import table
 
 _HELPERS = "__dropped__"
+_IN_PLACE = ("clip", "fillna", "interpolate", "mask", "replace", "where")
 # Numba compiles a function's bytecode, and knows nothing of our helpers.
 _COMPILING = re.compile(r"\b(n?jit|(gu)?vectorize)\b")
 
@@ -15,9 +16,9 @@ _COMPILING = re.compile(r"\b(n?jit|(gu)?vectorize)\b")
 def rewrite(tree: ast.Module, source: bytes | str) -> bool:
     """Says whether anything was changed."""
     words = set(re.findall(r"\w+", source if isinstance(source, str) else source.decode("latin-1")))
-    if words.isdisjoint(table.removed_words | table.changed_words) and "numpy" not in words:
+    if words.isdisjoint(table.words):
         return False
-    rewriter = _Rewriter()
+    rewriter = _Rewriter("pandas" in words)
     rewriter.visit(tree)
     if rewriter.has_changed:
         trees.import_first(tree, f"{__package__}.lookup", _HELPERS)
@@ -31,7 +32,8 @@ def _is_listed(path: str) -> bool:
 
 
 class _Rewriter(ast.NodeTransformer):
-    has_changed = False
+    def __init__(self, has_pandas: bool) -> None:
+        self._has_pandas, self.has_changed = has_pandas, False
 
     def _call(self, function: str, original: ast.AST, *arguments: Any) -> Any:
         self.has_changed = True
@@ -47,14 +49,31 @@ class _Rewriter(ast.NodeTransformer):
     visit_MatchClass = visit_MatchMapping = visit_Constant = visit_Name = visit_MatchValue  # type: ignore[assignment]
 
     def visit_Expr(self, node: ast.Expr) -> Any:
-        """A table's `append` is called for its result, which spares the loops that fill lists."""
         match node.value:
             case ast.Call(ast.Attribute(_, "append") as method) as call:
+                # That of pandas is called for its result, which spares the loops that fill lists.
                 method.attr = ""
                 self.generic_visit(call)
                 method.attr = "append"
                 return node
+            case ast.Call(ast.Attribute(owner, name) as method, _, keywords) if name in _IN_PLACE:
+                if any(word.arg == "inplace" and getattr(word.value, "value", False) is True for word in keywords):
+                    method.value = self._column(owner)
         return self.generic_visit(node)
+
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        match node.targets:
+            case [ast.Subscript(ast.Subscript(_, ast.Constant(str())) as owner) as target] if self._has_pandas:
+                target.value = self._column(owner)
+        return self.generic_visit(node)
+
+    def _column(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Attribute(owner, name):
+                return node if name.startswith("__") else self._call("column", node, owner, name, True)
+            case ast.Subscript(owner, ast.Constant() | ast.Name() as key):
+                return self._call("column", node, owner, key, False)
+        return node
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
         self.generic_visit(node)

@@ -11,10 +11,118 @@ def _moved(old: str, new: str, names: str) -> dict[str, str]:
     return {f"{old}.{name.partition('=')[0]}": f"{new}:{name.rpartition('=')[2]}" for name in names.split()}
 
 
-REMOVED: dict[str, str] = {}
-CHANGED: dict[str, str] = {}
-STARRED: dict[str, list[str]] = {}
-NEWLY_STARRED: dict[str, list[str]] = {}
+_ARRAYS, _FRAMES, _IMAGES, _LEARNING, _PLOTS, _STANDARD = (
+    f".dropped.{name}" for name in ("arrays", "frames", "images", "learning", "plots", "standard")
+)
+_NUMPY_ALIASES = (
+    "Inf=inf Infinity=inf infty=inf PINF=inf NaN=nan NAN=nan float_=float64 complex_=complex128 string_=bytes_ "
+    "unicode_=str_ bool8=bool_ int0=intp alltrue=all sometrue=any product=prod cumproduct=cumprod round_=round "
+    "mat=asmatrix row_stack=vstack trapz=trapezoid rank=ndim"
+)
+_SCIPY_ALIASES = (
+    "absolute arange argmax argsort around array asarray concatenate cos dot exp float32 float64 hstack inf isnan "
+    "linspace log maximum mean minimum nan ones pi random shape sin sqrt std subtract sum vstack where zeros"
+)
+_ABSTRACT = "Callable Container Hashable Iterable Iterator Mapping MutableMapping MutableSequence MutableSet Sequence Set"
+
+REMOVED = {
+    # Python
+    "cgi": "",
+    "distutils": "",
+    "distutils.util": "",
+    "distutils.version": "",
+    "imp": "",
+    **_moved("base64", "base64", "decodestring=decodebytes encodestring=encodebytes"),
+    **_moved("cgi", _STANDARD, "escape"),
+    **_moved("collections", "collections.abc", f"{_ABSTRACT} Sized"),
+    **_moved("configparser", "configparser", "SafeConfigParser=ConfigParser"),
+    **_moved("distutils.util", _STANDARD, "strtobool"),
+    **_moved("distutils.version", _STANDARD, "LooseVersion StrictVersion"),
+    **_moved("fractions", "math", "gcd"),
+    **_moved("imp", "importlib", "reload"),
+    **_moved("imp", _STANDARD, "load_source"),
+    **_moved("inspect", _STANDARD, "getargspec"),
+    **_moved("threading.Thread", _STANDARD, "isAlive=is_alive"),
+    **_moved("time", "time", "clock=process_time"),
+    **_moved("unittest.TestCase", _STANDARD, "assertEquals=assert_equal assertRaisesRegexp=assert_raises_regex"),
+    **_moved("unittest.TestCase", _STANDARD, "assertItemsEqual=assert_count_equal"),
+    **_moved("xml.Element", _STANDARD, "getchildren=children"),
+    # NumPy
+    "numpy.math": "math",
+    **_moved("numpy", "builtins", "alen=len complex float int object str unicode=str"),
+    **_moved("numpy", "numpy", _NUMPY_ALIASES),
+    **_moved("numpy", "numpy.exceptions", "AxisError ComplexWarning RankWarning VisibleDeprecationWarning"),
+    **_moved("numpy", _ARRAYS, "NINF asfarray asscalar in1d"),
+    **_moved("numpy.ndarray", _ARRAYS, "itemset ptp tostring"),
+    # SciPy
+    "scipy.misc": "",
+    "scipy.sparse.linalg.eigen": "scipy.sparse.linalg",
+    "scipy.sparse.linalg.eigen.arpack": "scipy.sparse.linalg",
+    **_moved("scipy", "numpy", _SCIPY_ALIASES),
+    **_moved("scipy.spmatrix", _ARRAYS, "A=dense"),
+    **_moved("scipy.integrate", "scipy.integrate", "cumtrapz=cumulative_trapezoid simps=simpson trapz=trapezoid"),
+    **_moved("scipy.misc", "scipy.special", "comb factorial logsumexp"),
+    **_moved("scipy.misc", _IMAGES, "bytescale fromimage imread imresize imrotate imsave toimage"),
+    **_moved("scipy.ndimage", _IMAGES, "imread"),
+    **_moved("scipy.signal", "scipy.signal.windows", "blackman gaussian hamming hann hanning=hann"),
+    # scikit-learn
+    "sklearn.cross_validation": "sklearn.model_selection",
+    "sklearn.datasets.samples_generator": "sklearn.datasets",
+    "sklearn.externals.joblib": "joblib",
+    "sklearn.externals.six": "six",
+    "sklearn.grid_search": "sklearn.model_selection",
+    "sklearn.learning_curve": "sklearn.model_selection",
+    "sklearn.utils.linear_assignment_": "",
+    **_moved("sklearn.BaseEstimator", _LEARNING, "get_feature_names"),
+    **_moved("sklearn.cross_validation", _LEARNING, "KFold ShuffleSplit StratifiedKFold StratifiedShuffleSplit"),
+    **_moved("sklearn.preprocessing", _LEARNING, "Imputer"),
+    **_moved("sklearn.utils.linear_assignment_", _LEARNING, "linear_assignment"),
+    # Matplotlib
+    **_moved("matplotlib.Axes", _PLOTS, "set_axis_bgcolor"),
+    **_moved("matplotlib.FigureCanvasBase", _PLOTS, "set_window_title tostring_rgb"),
+    **_moved("matplotlib.cm", "matplotlib.pyplot", "get_cmap"),
+    **_moved("matplotlib.mlab", _PLOTS, "normpdf"),
+    **_moved("matplotlib.pyplot", _PLOTS, "hold"),
+    # pandas
+    "pandas.np": "numpy",
+    **_moved("pandas", "datetime", "datetime"),
+    **_moved("pandas", "pandas.plotting", "scatter_matrix"),
+    **_moved("pandas", _FRAMES, "rolling_mean rolling_std rolling_sum"),
+    **_moved("pandas.NDFrame", _FRAMES, "append applymap as_matrix get_value iteritems=items ix set_value"),
+    # Others
+    **_moved("PIL.Image", "PIL.Image", "ANTIALIAS=LANCZOS CUBIC=BICUBIC LINEAR=BILINEAR"),
+    **_moved("h5py.Dataset", _STANDARD, "value=whole_dataset"),
+}
+CHANGED = {
+    **_moved("_io", _STANDARD, "open=open_file"),
+    **_moved("io", _STANDARD, "open=open_file"),
+    **_moved("random.Random", _STANDARD, "randint=whole_bounds randrange=whole_bounds sample"),
+    **_moved("numpy", _ARRAYS, "array=ragged asarray=ragged save=ragged shape=ragged load linspace"),
+    **_moved("numpy", _ARRAYS, "column_stack=stack dstack=stack hstack=stack stack vstack=stack"),
+    **_moved("numpy", _ARRAYS, "fromstring=from_string set_printoptions=print_options"),
+    **_moved("sklearn", _LEARNING, "KFold=unshuffled StratifiedKFold=unshuffled"),
+    **_moved("matplotlib", _PLOTS, "gca subplot use=use_style"),
+    **_moved("matplotlib.FigureBase", _PLOTS, "add_subplot=subplot gca"),
+    **_moved("mpl_toolkits", _PLOTS, "Axes3D=axes_3d"),
+    **_moved("pandas", _FRAMES, "concat=with_axis get_dummies read_csv read_table=read_csv"),
+    **_moved("pandas.DataFrame", _FRAMES, "corr=of_numbers drop=with_axis"),
+    **_moved("pandas.DataFrame", _FRAMES, "mean=of_numbers median=of_numbers std=of_numbers"),
+    **_moved("pandas.GroupBy", _FRAMES, "mean=of_numbers"),
+    **_moved("pandas.NDFrame", _FRAMES, "fillna"),
+    **_moved("yaml", _STANDARD, "load=load_yaml"),
+}
+RENAMED_KEYWORDS = {
+    "matplotlib.Axes.hist": {"normed": "density"},
+    "matplotlib.grid": {"b": "visible"},
+    "matplotlib.hist": {"normed": "density"},
+    "numpy.histogram": {"normed": "density"},
+    "sklearn.OneHotEncoder": {"sparse": "sparse_output"},
+    "sklearn.TSNE": {"n_iter": "max_iter"},
+}
+STARRED = {"numpy": [alias.partition("=")[0] for alias in _NUMPY_ALIASES.split()]}
+"""What `import *` no longer brings."""
+NEWLY_STARRED = {"numpy": ["abs", "bool", "max", "min", "pow", "round"]}
+"""What it now brings, in place of Python's own names."""
 
 _LIBRARY, _FILES = ".python2.library", ".python2.files"
 REMOVED_WITH_PYTHON_2 = {
@@ -76,7 +184,7 @@ CHANGED_WITH_PYTHON_2 = {
     **_moved("builtins.list", _LIBRARY, "sort"),
     **_moved("builtins.str", _LIBRARY, "translate"),
     **_moved("math", _LIBRARY, "ceil=as_float floor=as_float"),
-    **_moved("numpy", _FILES, "load=load_arrays save=save_arrays savez=save_arrays"),
+    **_moved("numpy", _FILES, "load=load_arrays save=save_arrays"),
     **_moved("random.Random", _LIBRARY, "choice=draw randint=draw randrange=draw sample=draw shuffle=draw"),
     **_moved("subprocess", _LIBRARY, "check_output=with_text_result"),
 }
@@ -85,12 +193,15 @@ removed: dict[str, str] = {}
 changed: dict[str, str] = {}
 removed_words: set[str] = set()
 changed_words: set[str] = set()
+words: set[str] = set()
+"""A module without any of these needs no rewriting."""
 
 
 def select(python: int) -> None:
     """Puts in force the rows for a code base of Python 2 or 3."""
-    global removed, changed, removed_words, changed_words
+    global removed, changed, removed_words, changed_words, words
     removed = REMOVED | (REMOVED_WITH_PYTHON_2 if python == 2 else {})
     changed = CHANGED | (CHANGED_WITH_PYTHON_2 if python == 2 else {})
     removed_words = {path.rpartition(".")[2] for path in removed}
-    changed_words = {path.rpartition(".")[2].removeprefix("openssl_") for path in changed}
+    changed_words = {path.rpartition(".")[2].removeprefix("openssl_") for path in (*changed, *RENAMED_KEYWORDS)}
+    words = removed_words | changed_words | {"inplace", "numpy", "pandas"}

@@ -6,6 +6,7 @@ import pickle
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from stillflow.launch.dropped.arrays import ragged
 from stillflow.launch.python2.operations import binary, text
 
 
@@ -86,7 +87,7 @@ def load_arrays(load: Any, file: Any, *others: Any, **options: Any) -> Any:
 
 
 def save_arrays(save: Any, file: Any, *others: Any, **options: Any) -> None:
-    save(_bytes_of(file), *others, **options)
+    ragged(save, _bytes_of(file), *others, **options)
 
 
 def read_csv(reader: Any, lines: Iterable[Any], *others: Any, **options: Any) -> Any:

@@ -1,0 +1,49 @@
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from stillflow.launch.dropped import lookup, table
+from tests.helpers import run_program, stillflow
+
+FILES = Path(__file__).parent / "files" / "dropped"
+
+
+def test_a_program_prints_what_it_did_with_the_libraries_of_its_time():
+    done = stillflow("run", "--python", "3", FILES / "libraries.py")
+    assert done.stdout == (FILES / "libraries.txt").read_text(), done.stderr
+
+
+def test_every_stand_in_exists():
+    rows = table.REMOVED | table.CHANGED | table.REMOVED_WITH_PYTHON_2 | table.CHANGED_WITH_PYTHON_2
+    assert all(lookup._resolved(target) is not None for target in rows.values() if ":" in target)
+
+
+def test_only_the_programs_own_modules_get_the_names(tmp_path):
+    probe = "import numpy as np, time\ndef probe():\n try:\n  return np.float, time.clock\n except AttributeError: pass"
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages" / "library.py").write_text(probe)
+    (tmp_path / "own.py").write_text(probe)
+    (tmp_path / "imp.py").write_text("reload = 'mine'")
+    program = """
+        import sys
+        sys.path.append("site-packages")
+        import imp, library, own, numpy as np
+        print(bool(own.probe()), library.probe(), hasattr(np, "float"), imp.reload)
+        np.float = "mine"
+        load = np.load
+        np.load = lambda *a, **k: load(*a, allow_pickle=True, **k)
+        np.save("rows", [[1], []])
+        print(np.float, np.load("rows.npy").tolist())
+    """
+    assert run_program(tmp_path, program) == "True None False mine\nmine [[1], []]\n"
+    assert not (tmp_path / "__pycache__").exists()
+
+
+def test_what_has_no_stand_in_says_so(tmp_path):
+    (tmp_path / "main.py").write_text("from scipy.misc import lena")
+    assert "scipy.misc is gone from its library" in stillflow("run", tmp_path / "main.py").stderr
+    with pytest.raises(AttributeError, match="'list' object has no attribute 'ix'"):
+        lookup.attribute([], "ix")
+    assert pickle.loads(pickle.dumps(lookup.callee(np.array)))([1]) == [1]
