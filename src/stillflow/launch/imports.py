@@ -20,7 +20,7 @@ class _Finder:
     def find_spec(self, fullname: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
         root, _, inner = fullname.partition(".")
         # Under our own name, the real packages come first.
-        if root != self.root or (path and PathFinder.find_spec(fullname, path)):
+        if root != self.root or (path and ("." in inner or PathFinder.find_spec(fullname, path))):
             return None
         if not namespace.is_package(inner):
             raise ModuleNotFoundError(namespace.complaint(inner))

@@ -11,7 +11,9 @@ def as_matrix(frame: Any, columns: Any = None) -> Any:
     return (frame if columns is None else frame[list(columns)]).to_numpy(copy=True)
 
 
-def append(frame: Any, other: Any, ignore_index: bool = False, verify_integrity: bool = False, sort: Any = False) -> Any:
+def append(
+    frame: Any, other: Any, ignore_index: bool = False, verify_integrity: bool = False, sort: Any = False
+) -> Any:
     parts = other if isinstance(other, list) else [other]
     if frame.ndim == 2 and not all(isinstance(part, pd.DataFrame) for part in parts):
         parts = [pd.DataFrame(parts)]

@@ -27,7 +27,9 @@ def KFold(n: int, n_folds: int = 3, shuffle: bool = False, random_state: Any = N
 
 
 def StratifiedKFold(y: Any, n_folds: int = 3, shuffle: bool = False, random_state: Any = None) -> _Splits:
-    return _Splits(model_selection.StratifiedKFold(n_folds, shuffle=shuffle, random_state=random_state if shuffle else None), y)
+    return _Splits(
+        model_selection.StratifiedKFold(n_folds, shuffle=shuffle, random_state=random_state if shuffle else None), y
+    )
 
 
 def ShuffleSplit(n: int, n_iter: int = 10, test_size: Any = 0.1, **options: Any) -> _Splits:

@@ -23,7 +23,9 @@ _SCIPY_ALIASES = (
     "absolute arange argmax argsort around array asarray concatenate cos dot exp float32 float64 hstack inf isnan "
     "linspace log maximum mean minimum nan ones pi random shape sin sqrt std subtract sum vstack where zeros"
 )
-_ABSTRACT = "Callable Container Hashable Iterable Iterator Mapping MutableMapping MutableSequence MutableSet Sequence Set"
+_ABSTRACT = (
+    "Callable Container Hashable Iterable Iterator Mapping MutableMapping MutableSequence MutableSet Sequence Set"
+)
 
 REMOVED = {
     # Python
