@@ -94,6 +94,10 @@ def find(name: str, folders: Sequence[str]) -> Iterator[ModuleSpec | None]:
         folders = list(spec.submodule_search_locations or ())
 
 
+def _is_found(name: str, folders: Sequence[str]) -> bool:
+    return name in sys.builtin_module_names or getattr(next(find(name, folders)), "has_location", False)
+
+
 def shown(file: str) -> str:
     """A file's name in a message."""
     return file.removeprefix(os.getcwd() + os.sep)
@@ -133,9 +137,7 @@ class _Module(ast.NodeVisitor):
         folders, here, head = self.program.roots, os.path.dirname(self.file), name.partition(".")[0]
         if level := getattr(node, "level", 0):
             folders = [os.path.normpath(os.path.join(self.file, *[".."] * level))]
-        elif (
-            here not in folders and source_of(next(find(head, [here]))) and not next(find(head, [*folders, *sys.path]))
-        ):
+        elif here not in folders and _is_found(head, [here]) and not _is_found(head, [*folders, *sys.path]):
             folders = [here]
             if not self.guarded and not any(b"sys.path" in source.text for source in self.program.sources):
                 self.program.python2.append(Sign(f"{self._shown}:{node.lineno} imports {head} from beside it", False))

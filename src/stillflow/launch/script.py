@@ -1,5 +1,6 @@
 """Running a script or a module as `python` would."""
 
+import ast
 import os
 import runpy
 import sys
@@ -55,7 +56,9 @@ def _put_first_on_path(directory: str) -> None:
 
 
 def _is_hidden(file: str, error: BaseException) -> bool:
-    return file.startswith(("<frozen", os.path.dirname(__file__))) or (is_ours(file) and isinstance(error, _DELIBERATE))
+    return file.startswith(("<frozen", os.path.dirname(__file__), ast.__file__)) or (
+        is_ours(file) and isinstance(error, _DELIBERATE)
+    )
 
 
 def _report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
