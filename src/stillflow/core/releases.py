@@ -82,6 +82,7 @@ COSINE_LOSS_IS_POSITIVE = Behaviour(first=(1, 14), last=(1, 15))
 FORESTS_GIVE_VARIANCES = Behaviour(first=(1, 4))
 KMEANS_GIVES_ITS_CENTERS = Behaviour(first=(1, 4), last=(1, 4))
 PREDICTIONS_ARE_ITERABLE = Behaviour(first=(0, 12))
+FLAGS_ARE_READ_BY_ARGPARSE = Behaviour(last=(1, 4))
 
 # Names
 NAMES_IGNORE_CASE = Behaviour(first=(1, 9))
