@@ -15,6 +15,7 @@ from stillflow.core.spec import Array
 from stillflow.core.tensor import Tensor
 from stillflow.formats.checkpoints.matching import Wanted, match
 from stillflow.formats.checkpoints.reader import Item, Reader
+from stillflow.formats.checkpoints.slices import Slice
 from stillflow.formats.checkpoints.writing import write_checkpoint
 from stillflow.ops import resources
 from stillflow.runtime.engine import Engine
@@ -24,6 +25,17 @@ _HELD_TWICE_BYTES = 16 << 20
 """Up to here, old values are kept until all the new ones have been read."""
 
 
+class Key(NamedTuple):
+    """The name that a value is saved under, and which slice of that tensor it is, if any."""
+
+    name: str
+    part: str = ""
+
+
+def _place(key: str | Key) -> tuple[str, Slice | None]:
+    return (key, None) if isinstance(key, str) else (key.name, Slice.parse(key.part))
+
+
 class Target(NamedTuple):
     """A value to restore, and its variable's handle, or a function that makes the variable and gives that."""
 
@@ -31,8 +43,9 @@ class Target(NamedTuple):
     handle: Tensor | Callable[[], Tensor]
 
     @classmethod
-    def of(cls, name: str, handle: Tensor) -> "Target":
-        return cls(Wanted(name, handle.spec.dtype, handle.spec.dims), handle)
+    def of(cls, key: str | Key, handle: Tensor) -> "Target":
+        name, part = _place(key)
+        return cls(Wanted(name, handle.spec.dtype, handle.spec.dims, part), handle)
 
 
 @contextlib.contextmanager
@@ -60,17 +73,18 @@ def held(handle: Any, session: Session | None) -> Any:
         return engine.store.held(handle.op) if session else resources.held(handle.spec.value)
 
 
-def save(path: str, values: Mapping[str, Any], session: Session | None, is_v2: bool = True) -> None:
+def save(path: str, values: Mapping[Any, Any], session: Session | None, is_v2: bool = True) -> None:
     """Writes arrays, and the values behind handles."""
     with _at_rest(session) as engine:
         items = []
-        for name, value in values.items():
+        for key, value in values.items():
             if isinstance(value, Tensor):
                 if not (slot := _slot(value, engine, session)).ready:
                     reason = f"cannot save the uninitialized variable {slot.name}: run its initializer first"
                     raise errors.FailedPreconditionError(None, None, reason)
                 value = slot.value
-            items.append(Item(name, np.asarray(value)))
+            name, part = _place(key)
+            items.append(Item(name, np.asarray(value), part))
         write_checkpoint(path, items, is_v2)
 
 

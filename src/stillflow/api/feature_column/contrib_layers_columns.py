@@ -177,7 +177,7 @@ class _RealValuedColumn(_FeatureColumn, numeric.NumericColumn):
 
     @property
     def parse_example_spec(self) -> dict[str, Any]:
-        default = self.default_value and list(self.default_value)
+        default = self.default_value and list(map(float if self.dtype.is_floating else int, self.default_value))
         return {self.key: FixedLenFeature(list(self.shape), self.dtype, default)}
 
     def transform(self, inputs: Inputs) -> Any:

@@ -14,7 +14,6 @@ from stillflow.api.sparse.bags import Entries
 from stillflow.api.sparse.conversion import convert_to_tensor_or_sparse_tensor
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes
-from stillflow.core.apply import apply
 from stillflow.core.graph import get_default_graph
 from stillflow.core.sparse_tensor import SparseTensor
 from stillflow.core.tensor import Tensor
@@ -83,12 +82,6 @@ class Values:
             return Entries(rows, ids, weights, height, True, self.complete)
         return Entries(rows // math.maximum(width, 1), ids, weights, height, False, self.complete)
 
-    def lengths(self) -> Any:
-        """For each example, the number of steps up to its last value."""
-        x = self.as_sparse()
-        last = apply("UnsortedSegmentMax", x.indices[:, 1] + 1, x.indices[:, 0], x.dense_shape[0])
-        return math.maximum(last, 0)
-
 
 class Column:
     """A description of how features become a model's input. Equal columns share their work."""
@@ -143,11 +136,6 @@ class Dense(Column):
     def matrix(self, inputs: "Inputs", variable: Any) -> Any:
         """A float32 row for each example, or in a sequence for each step of each."""
         raise NotImplementedError
-
-    def steps(self, inputs: "Inputs") -> Values:
-        """For a sequence, the values whose second axis is time."""
-        values: Values = inputs.get(self.parents[0])
-        return values
 
 
 class Inputs:

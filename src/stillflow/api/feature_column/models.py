@@ -65,12 +65,12 @@ def input_layer(
 
 
 def weighted_term(
-    inputs: Inputs, column: Any, units: int, combiner: str, new: NewVariable, dense_name: str = "weights"
+    inputs: Inputs, column: Any, units: int, combiner: str, new: NewVariable, dense_name: str, scope: str | None = None
 ) -> tuple[Any, Any]:
     """What a column adds to a linear model, and its weights."""
     if column.is_sequence:
         raise ValueError(f"the column {column.name!r} is a sequence, which a linear model cannot take")
-    with variable_scope(None, column.scope_name or "column"):
+    with variable_scope(scope, column.scope_name or "column"):
         if isinstance(column, Categorical):
             weights = new("weights", [column.num_buckets, units])
             term = embed(weights, inputs.entries(column), combiner)
@@ -78,6 +78,11 @@ def weighted_term(
             return term, weights
         weights = new(dense_name, [column.width_in(inputs), units])
         return linalg.matmul(column.matrix(inputs, column.create(new)), weights), weights
+
+
+def _claim_name(column: Column) -> str:
+    with variable_scope(None, column.scope_name, auxiliary_name_scope=False) as scope:
+        return scope.name.rpartition("/")[2]
 
 
 @export("feature_column.linear_model")
@@ -95,8 +100,11 @@ def linear_model(
     """A bias plus a weighted sum of the columns, in which each id has weights of its own. All start at zero."""
     check_combiner(sparse_combiner)
     columns, inputs, new = ordered(feature_columns), Inputs(features), scoped_variables(weight_collections, trainable)
+    # The columns' scopes are numbered outside the model's, so a second model has `linear_model_1/age_1`.
+    names = {column: None if scope else _claim_name(column) for column in columns}
     with variable_scope(scope, "linear_model"):
-        terms, weights = zip(*(weighted_term(inputs, c, units, sparse_combiner, new) for c in columns), strict=True)
+        pairs = [weighted_term(inputs, c, units, sparse_combiner, new, "weights", name) for c, name in names.items()]
+        terms, weights = zip(*pairs, strict=True)
         bias = new("bias_weights", [units])
         if cols_to_vars is not None:
             cols_to_vars.update(zip([*columns, "bias"], map(parts_of, [*weights, bias]), strict=True))

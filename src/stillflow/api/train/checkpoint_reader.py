@@ -146,12 +146,12 @@ def assign_from_checkpoint_fn(
     return lambda session: saver.restore(session, model_path)
 
 
-def _present(path: Any, var_list: Any) -> Mapping[str, Any]:
+def _present(path: Any, var_list: Any) -> Mapping[transfer.Key, Any]:
     """The variables that the checkpoint has, by their keys."""
     handles = handles_by_name(var_list)
     with open_checkpoint(local(path)) as reader:
-        pairs = zip(keys_for(reader, list(handles)), handles.values(), strict=True)
-    return {key: handle for key, handle in pairs if key in reader.stored}
+        pairs = zip(keys_for(reader, [key.name for key in handles]), handles.items(), strict=True)
+    return {key._replace(name=name): handle for name, (key, handle) in pairs if name in reader.stored}
 
 
 @export("contrib.framework.assign_from_checkpoint", "contrib.slim.assign_from_checkpoint")
@@ -160,12 +160,12 @@ def assign_from_checkpoint(model_path: Any, var_list: Any, ignore_missing_vars: 
     handles = _present(model_path, var_list) if ignore_missing_vars else handles_by_name(var_list)
     assignments, feeds = [], {}
     with open_checkpoint(local(model_path)) as reader:
-        keys = _keys(reader, [transfer.Target.of(*pair) for pair in handles.items()])
-        for key, handle in zip(keys, handles.values(), strict=True):
+        targets = [transfer.Target.of(*pair) for pair in handles.items()]
+        for key, target, handle in zip(_keys(reader, targets), targets, handles.values(), strict=True):
             fed = apply(
                 "Placeholder", dtype=handle.spec.dtype, shape=handle.spec.dims, name=f"placeholder/{handle.op.name}"
             )
-            feeds[fed] = reader.read(key)
+            feeds[fed] = reader.read(key, target.wanted.part)
             assignments.append(handle.op.variable.assign(fed))
     return group(*assignments), feeds
 

@@ -13,6 +13,7 @@ from stillflow.api.arguments import refuse
 from stillflow.api.checkpoints import transfer
 from stillflow.api.framework import GraphKeys, flatten, get_collection
 from stillflow.api.namespace import export, publish
+from stillflow.api.partitioned_variables import PartitionedVariable
 from stillflow.api.session import Session
 from stillflow.api.trackable import Saveable
 from stillflow.api.train import checkpoint_state, saver_graph
@@ -58,24 +59,34 @@ def _apart(var_list: Any) -> tuple[Any, dict[str, Saveable]]:
     return [item for item in var_list if not isinstance(item, Saveable)], tables
 
 
-def handles_by_name(var_list: Any) -> dict[str, Tensor]:
+def _slices(name: Any, item: Any) -> list[Any]:
+    if not isinstance(item, list | tuple | PartitionedVariable):
+        return [item]
+    places = [getattr(part, "_save_slice_info", None) for part in item]
+    if not all(places) or len({place.full_name for place in places if place}) != 1:
+        raise ValueError(f"only the slices of one variable can share the name {name!r}")
+    return list(item)
+
+
+def handles_by_name(var_list: Any) -> dict[transfer.Key, Tensor]:
     """The handle of each variable, in the order of the names that they are saved under."""
     if not isinstance(var_list, Mapping | list | tuple | set):
         raise TypeError(f"the variables to save must be in a list or a dictionary, and not {var_list!r}")
     given = var_list.items() if isinstance(var_list, Mapping) else [(None, item) for item in flatten(list(var_list))]
-    handles: dict[str, Tensor] = {}
+    handles: dict[transfer.Key, Tensor] = {}
     names: dict[int, str] = {}
-    for name, item in given:
-        if isinstance(item, list | tuple):
-            raise ValueError(f"only the slices of one variable can share the name {name!r}")
+    for name, item in [(key, piece) for key, whole in given for piece in _slices(key, whole)]:
+        place = getattr(item, "_save_slice_info", None)
+        name, part = name if isinstance(name, transfer.Key) else (name, place.spec if place else "")
+        name = place.full_name if place and name is None else name
         handle = item.handle if isinstance(item, Variable) else item
         if not (isinstance(handle, Tensor) and handle.is_handle):
             raise TypeError(f"only variables can be saved, and {item!r} is not one")
         if not isinstance(name := handle.op.name if name is None else name, str):
             raise TypeError(f"a variable is saved under a string, and not under {name!r}")
-        if name in handles:
+        if (key := transfer.Key(name, part)) in handles:
             raise ValueError(f"two variables are to be saved under the name {name!r}")
-        handles[name] = handle
+        handles[key] = handle
         if (first := names.setdefault(id(handle), name)) != name:
             raise ValueError(f"one variable would be restored from both {first!r} and {name!r}")
     return dict(sorted(handles.items()))
@@ -125,7 +136,7 @@ class Saver:
         )
         self.saver_def: Any = saver_def
         self._is_built = False
-        self._handles: dict[str, Tensor] = {}
+        self._handles: dict[transfer.Key, Tensor] = {}
         self._kept: list[_Kept] = []
         if not defer_build:
             self.build()

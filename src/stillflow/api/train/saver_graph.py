@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from tensorboard.compat.proto.saver_pb2 import SaverDef
 
-from stillflow.api.checkpoints.transfer import Target
+from stillflow.api.checkpoints.transfer import Key, Target
 from stillflow.api.framework import control_dependencies, group
 from stillflow.api.trackable import Saveable
 from stillflow.core import dims as dims_
@@ -19,7 +19,7 @@ from stillflow.formats.checkpoints.ops import wanted_by
 
 
 def build(
-    handles: Mapping[str, Tensor],
+    handles: Mapping[Key, Tensor],
     tables: Mapping[str, Saveable],
     saver_def: Any,
     name: str | None,
@@ -34,7 +34,7 @@ def build(
         path = apply("PlaceholderWithDefault", path, shape=(), name="Const")
         everything, restored = dict(handles), []
         for key, table in tables.items():
-            everything |= (parts := {key + end: x for end, x in zip(table.ENDINGS, table.export(), strict=True)})
+            everything |= (parts := {Key(key + end): x for end, x in zip(table.ENDINGS, table.export(), strict=True)})
             restored.append(table._restore(*apply("RestoreV2", path, *_keys(parts), dtypes=_types(parts))))
         saved = (_sharded_save if saver_def.sharded else _save)(path, everything, saver_def.version)
         restored += _restore(path, handles, reshape) if handles else []
@@ -46,12 +46,11 @@ def build(
         graph.count_ops(3 * (len(handles) - 1) if releases.SAVERS_RESTORE_ONE_BY_ONE else 0)
 
 
-def _keys(handles: Mapping[str, Tensor]) -> tuple[list[str], list[str]]:
-    """The names, and that none is a slice."""
-    return list(handles), [""] * len(handles)
+def _keys(handles: Mapping[Key, Tensor]) -> tuple[list[str], list[str]]:
+    return [key.name for key in handles], [key.part for key in handles]
 
 
-def _types(handles: Mapping[str, Tensor]) -> tuple[dtypes.DType, ...]:
+def _types(handles: Mapping[Key, Tensor]) -> tuple[dtypes.DType, ...]:
     return tuple(handle.spec.dtype for handle in handles.values())
 
 
@@ -61,7 +60,7 @@ def _value(handle: Tensor) -> Any:
     return handle.op.variable._as_graph_element() if handle.op.variable else apply("ReadVariableOp", handle)
 
 
-def _save(path: Tensor, handles: Mapping[str, Tensor], version: int) -> Any:
+def _save(path: Tensor, handles: Mapping[Key, Tensor], version: int) -> Any:
     inputs = path, *_keys(handles), *map(_value, handles.values())
     if version == SaverDef.V2:
         saving = apply("SaveV2", *inputs, dtypes=_types(handles))
@@ -71,7 +70,7 @@ def _save(path: Tensor, handles: Mapping[str, Tensor], version: int) -> Any:
         return apply("Identity", path, name="control_dependency")
 
 
-def _sharded_save(path: Tensor, handles: Mapping[str, Tensor], version: int) -> Any:
+def _sharded_save(path: Tensor, handles: Mapping[Key, Tensor], version: int) -> Any:
     """One process holds all the variables, so there is one shard."""
     is_v2 = version == SaverDef.V2
     base = apply("StringJoin", path, f"_temp_{os.urandom(16).hex()}/part", separator="") if is_v2 else path
@@ -84,7 +83,7 @@ def _sharded_save(path: Tensor, handles: Mapping[str, Tensor], version: int) -> 
             return apply("Identity", path)
 
 
-def _restore(path: Tensor, handles: Mapping[str, Tensor], reshape: bool) -> list[Any]:
+def _restore(path: Tensor, handles: Mapping[Key, Tensor], reshape: bool) -> list[Any]:
     assignments = []
     values = apply("RestoreV2", path, *_keys(handles), dtypes=_types(handles))
     for handle, value in zip(handles.values(), values, strict=True):
