@@ -322,7 +322,10 @@ class Variable(Operand):
         if op is None:
             return self
         with self.graph.control_dependencies([op]):
-            return self._read(None)
+            value = self._read(None)
+        if value.graph.is_function:  # Updates take effect in order there, so they can be chained.
+            vars(value).update(assign=self.assign, assign_add=self.assign_add, assign_sub=self.assign_sub)
+        return value
 
     # Updates are always atomic, which is all that `use_locking` could ask for.
 
