@@ -6,6 +6,7 @@ tensors, which are run and differentiated, or plain values. It may use `tf`, `np
     f(2, 3)            a fed float32 placeholder of values in (-2, 2); p(2, 3) is the same in (0.1, 0.9)
     feed(value, dtype) a placeholder that is fed this value
     run(fetches, feed) Session.run, with the variables initialized as they appear
+    drain(dataset)     its elements, with the class of each error in its turn, until the end or the 40th
     error(function)    the class of what the function raises
     private(path)      a module such as "python.ops.math_ops"
 
@@ -106,6 +107,24 @@ class _Scene:
         feeds.update(feed or {})
         return self.session.run(fetches, feeds)
 
+    def reader(self, dataset):
+        iterator = dataset.make_initializable_iterator()
+        element = iterator.get_next()
+        self.run([self.tf.tables_initializer()])
+        self.run(iterator.initializer)
+        return lambda: self.run(element)
+
+    def drain(self, dataset):
+        read, found = self.reader(dataset), []
+        while len(found) < 40:
+            try:
+                found.append(read())
+            except self.tf.errors.OutOfRangeError:
+                break
+            except self.tf.errors.OpError as raised:
+                found.append(type(raised).__name__)
+        return found
+
     def gradients(self, ys):
         """Of a weighted sum of the tensors, for each fed float."""
         tf = self.tf
@@ -140,7 +159,13 @@ class _EagerScene(_Scene):
             return [self.run(item) for item in fetches]
         if isinstance(fetches, dict):
             return {name: self.run(item) for name, item in fetches.items()}
+        if isinstance(fetches, self.tf.SparseTensor):
+            return self.run([fetches.indices, fetches.values, fetches.dense_shape])
         return None if fetches is None else self.tf.convert_to_tensor(fetches).numpy()
+
+    def reader(self, dataset):
+        iterator = iter(dataset)
+        return lambda: self.run(iterator.get_next())
 
     def gradients(self, ys):
         xs = [x for x in self.feeds if x.dtype.is_floating]
@@ -197,7 +222,7 @@ def _evaluate(scene, case):
     names = {"tf": scene.tf, "np": np, "collections": collections, "error": error, "__name__": "case"}
     root = "stillflow." if scene.tf.__name__ == "stillflow" else "tensorflow."
     names["private"] = lambda path: importlib.import_module(root + path)
-    names.update(f=scene.f, p=scene.p, feed=scene.feed, run=scene.run)
+    names.update(f=scene.f, p=scene.p, feed=scene.feed, run=scene.run, drain=scene.drain)
     # AutoGraph reads the source of the functions that it converts.
     filename = "<case {}>".format(zlib.crc32(case.encode()))  # noqa: UP032
     linecache.cache[filename] = len(case), None, case.splitlines(True), filename

@@ -73,7 +73,7 @@ def _key_of(value: Any, tensors: list[Any]) -> Any:
         tensors.append(value)
         return value.dtype.as_datatype_enum, value.shape._dims
     if isinstance(value, Composite):
-        return kind, _key_of(value._components(), tensors)
+        return kind, getattr(value, "_trace_key", None), _key_of(value._components(), tensors)
     if nest.is_nested(value):
         paths, leaves = zip(*flat, strict=True) if (flat := tree.flatten_with_path(value)) else ((), ())
         return kind, paths, _key_of(leaves, tensors)

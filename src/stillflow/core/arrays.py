@@ -20,9 +20,34 @@ def _as_bytes(item: Any) -> bytes:
     return item.encode() if isinstance(item, str) else bytes(item)
 
 
+def from_pandas(value: Any) -> Any:
+    """A column or table of pandas as an array of numbers, booleans or text. Any other value stays as it is.
+
+    A missing float is NaN. Any other missing value is an error that names its column and row.
+    """
+    if not type(value).__module__.startswith("pandas") or not hasattr(value, "to_numpy"):
+        return value
+    if value.ndim == 2:
+        columns = [from_pandas(column) for _, column in value.items()]
+        if len({column.dtype.hasobject for column in columns}) > 1:
+            raise TypeError(f"the columns {list(value.columns)} mix text and numbers; pass dict(frame) instead")
+        return np.column_stack(columns) if columns else value.to_numpy()
+    stored = getattr(value.dtype, "categories", value).dtype
+    kind = getattr(stored, "numpy_dtype", stored)
+    numbers = kind if isinstance(kind, np.dtype) and kind.kind in "biufc" else None
+    if numbers is not None and numbers.kind in "fc":
+        return value.to_numpy(numbers) if numbers is value.dtype else value.to_numpy(numbers, na_value=np.nan)
+    if (missing := np.asarray(value.isna())).any():
+        column = "" if (name := getattr(value, "name", None)) is None else f" {name!r}"
+        raise TypeError(f"the column{column} has no value in row {missing.argmax()}; use fillna or dropna")
+    return value.to_numpy(object if numbers is None else numbers)
+
+
 def string_array(value: Any) -> Array:
     """An object array of bytes."""
-    items = np.asarray(value, object)
+    items = np.asarray(from_pandas(value), object)
+    if set(map(type, items.flat)) <= {bytes}:
+        return items.copy()
     return np.array([_as_bytes(item) for item in items.flat], object).reshape(items.shape)
 
 
@@ -36,6 +61,7 @@ def constant_array(value: Any, dtype: DType | None = None) -> Array:
         value = sizes if isinstance(value, TensorShape) else sizes[0]
         if not sizes:
             dtype = dtype or dtypes.int32
+    value = from_pandas(value)
     from_numpy = hasattr(value, "__array__")
     array = _parse(value)
     if dtype is None:

@@ -83,6 +83,10 @@ FORESTS_GIVE_VARIANCES = Behaviour(first=(1, 4))
 KMEANS_GIVES_ITS_CENTERS = Behaviour(first=(1, 4), last=(1, 4))
 PREDICTIONS_ARE_ITERABLE = Behaviour(first=(0, 12))
 FLAGS_ARE_READ_BY_ARGPARSE = Behaviour(last=(1, 4))
+FIXED_SHUFFLE_USES_ONE_SEED = Behaviour(last=(1, 12))
+SHUFFLE_MERGES_WITH_REPEAT = Behaviour(first=(1, 13))
+LISTED_FILES_ARE_SHUFFLED = Behaviour(first=(1, 8))
+DATASET_FUNCTIONS_ARE_CONVERTED = Behaviour(first=(1, 15))
 
 # Names
 NAMES_IGNORE_CASE = Behaviour(first=(1, 9))

@@ -71,7 +71,7 @@ def batches(path: str, reading: Reading = _PLAIN, offset: int = 0) -> Iterator[l
             file.seek(offset)
         chunks: Iterator[bytes] = iter(functools.partial(file.read, reading.read_size), b"")
         if reading.window_bits is not None:
-            chunks = _inflated(chunks, reading.window_bits, reading.unpack_size)
+            chunks = inflated(chunks, reading.window_bits, reading.unpack_size)
         held, wanted, pieces = 0, _HEADER, []
         try:
             for chunk in chunks:
@@ -131,7 +131,7 @@ def _hint(start: bytes, reading: Reading) -> str:
     return f" (the file may need the compression type {kind})" if kind and reading.window_bits is None else ""
 
 
-def _inflated(chunks: Iterator[bytes], window_bits: int, size: int) -> Iterator[bytes]:
+def inflated(chunks: Iterator[bytes], window_bits: int, size: int) -> Iterator[bytes]:
     """Unpacks streams that lie end to end. The last may stop where its writer flushed it."""
     stream, tail = zlib.decompressobj(window_bits), _FLUSH_MARK
     for chunk in chunks:

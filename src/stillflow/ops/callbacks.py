@@ -22,6 +22,16 @@ _ERROR_CLASSES: dict[Any, type[errors.OpError]] = {
 }
 
 
+def as_op_error(error: Exception) -> errors.OpError:
+    """What a run raises when the program's own Python has raised this."""
+    if isinstance(error, errors.OpError):
+        return error
+    kind = next(kind for cause, kind in _ERROR_CLASSES.items() if isinstance(error, cause))
+    raised = kind(None, None, f"{type(error).__name__}: {error}")
+    raised.__cause__ = error
+    return raised
+
+
 def _call(
     xp: ArrayModule, *inputs: Array, function: Callable[..., list[Any]], Tout: tuple[DType, ...], **_: Any
 ) -> Any:
@@ -31,8 +41,7 @@ def _call(
     except errors.OpError:
         raise
     except Exception as error:
-        kind = next(kind for cause, kind in _ERROR_CLASSES.items() if isinstance(error, cause))
-        raise kind(None, None, f"{type(error).__name__}: {error}") from error
+        raise as_op_error(error) from error
     if len(results) != len(Tout):
         raise ValueError(f"the function returned {len(results)} values, where Tout has {len(Tout)}")
     for position, (array, dtype) in enumerate(zip(results, Tout, strict=True)):

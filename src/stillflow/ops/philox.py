@@ -70,6 +70,13 @@ def uniform(bits: Array, dtype: Any) -> Array:
     return (bits & (scale - 1)).astype(dtype) * (1 / scale)
 
 
+def integers(bits: Array, low: Array, high: Array) -> Array:
+    """Integers in [low, high) from the words along the last axis."""
+    if low.dtype == np.int64:
+        bits = bits[..., 0::2] | (bits[..., 1::2].astype(np.uint64) << _HALF)
+    return low + (bits % (high - low).astype(bits.dtype)).astype(low.dtype)
+
+
 def normal(xp: ArrayModule, bits: Array, dtype: Any) -> Array:
     """The Box-Muller transform of each pair of uniforms along the last axis."""
     u = uniform(bits, np.promote_types(dtype, np.float32))

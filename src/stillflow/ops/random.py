@@ -84,10 +84,7 @@ def _integers_shape(shape: Spec, low: Spec, high: Spec) -> Spec:
 def _integers(xp: ArrayModule, stream: Array, shape: list[int], low: Array, high: Array) -> tuple[Array, int]:
     count = math.prod(shape)
     bits = philox.words(xp, stream, count * philox.words_per_value(low.dtype))
-    if low.dtype == np.int64:
-        bits = bits[0::2] | (bits[1::2].astype(np.uint64) << np.uint64(32))
-    values = low + (bits % (high - low).astype(bits.dtype)).astype(low.dtype)
-    return values.reshape(shape), count * philox.BLOCKS_PER_VALUE
+    return philox.integers(bits, low, high).reshape(shape), count * philox.BLOCKS_PER_VALUE
 
 
 _sampler(

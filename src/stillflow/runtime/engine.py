@@ -31,6 +31,7 @@ class Engine:
         if self.forced not in ("", "numpy", "xla"):
             raise ValueError(f"{EXECUTOR_VARIABLE} must be 'numpy' or 'xla', but is {self.forced!r}")
         self.store = Store()
+        self.store.owner = weakref.ref(self)
         self.lock = threading.RLock()
         self.queue: Queue | None = None
         self.forgone = 0.0

@@ -33,6 +33,17 @@ class Plan:
         for op in (*(tensor.op for tensor in (*feeds, *fetches)), *targets):
             if op.block is not None:
                 raise InaccessibleTensorError(f"cannot feed or fetch {op.name!r}: {leak_complaint(op)}")
+        return cls.unchecked(feeds, fetches, targets, done)
+
+    @classmethod
+    def unchecked(
+        cls,
+        feeds: Sequence[Tensor],
+        fetches: Sequence[Tensor],
+        targets: Sequence[Operation],
+        done: Collection[Operation],
+    ) -> "Plan":
+        """Likewise for the inside of a block, if all that it uses of the outside is fed."""
         pruning = _Pruning({*feeds, *done})
         pruning.follow([*targets, *fetches])
         orders = defaultdict(list)

@@ -58,6 +58,9 @@ class Slot:
 
 
 class Store:
+    owner: weakref.ref[Any]
+    """Its engine, which a held object is given if it can `attach` to one."""
+
     def __init__(self) -> None:
         self.arena = words.buffer(_ARENA_WORDS)  # The system commits its pages only as they are used.
         self.generation = 0
@@ -85,7 +88,9 @@ class Store:
     def held(self, op: Operation) -> Any:
         """The object behind a handle."""
         if op not in self._held:
-            self._held[op] = op.attrs["_create"]()
+            self._held[op] = made = op.attrs["_create"]()
+            if hasattr(made, "attach"):
+                made.attach(self.owner())
         return self._held[op]
 
     def new_slot(self, name: str, spec: Spec) -> Slot:

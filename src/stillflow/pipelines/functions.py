@@ -1,0 +1,167 @@
+"""Running a traced function on a stream's elements."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from stillflow.core.block import Block
+from stillflow.core.errors import OpError
+from stillflow.core.spec import Array
+from stillflow.core.tensor import Operation, Tensor
+from stillflow.ops import philox
+from stillflow.pipelines import chunks, vectorizing
+from stillflow.pipelines.chunks import Chunk, Stream
+from stillflow.pipelines.recipes import Run
+from stillflow.runtime.dispatch import Dispatcher
+from stillflow.runtime.plan import Plan
+from stillflow.runtime.program import Executable
+
+_NAMED = ("Const", "VariableV2", "VarHandleOp")
+_FIRST_ROWS = 16
+
+
+class Function:
+    """A block of a graph that belongs to no op. It uses outer tensors, whose values come with each dataset."""
+
+    def __init__(self, block: Block, ops: list[Operation], arguments: list[Tensor], results: list[Tensor]) -> None:
+        """`ops` are those of the block and of all blocks within it."""
+        self.block, self.arguments, self.results = block, arguments, results
+        inside = set(ops)
+        used = dict.fromkeys([*(tensor for op in ops for tensor in op.inputs), *results])
+        outer = [tensor for tensor in used if tensor.op not in inside]
+        self._named = [tensor for tensor in outer if tensor.op.type in _NAMED]
+        self.captures = [tensor for tensor in outer if tensor.op.type not in _NAMED]
+        self.uses_variables = any(tensor.is_handle for tensor in self._named)
+        self.draws = [op for op in ops if op.definition.random]
+        self.is_seeded = any(op.attrs["seed"] or op.attrs["seed2"] for op in self.draws)
+
+    def plan(self, feeds: Sequence[Tensor], done: Sequence[Operation] = ()) -> Plan:
+        acting = [op for op in self.block.ops if op.acts and op not in done and not vectorizing.only_reads(op)]
+        plan = Plan.unchecked([*feeds, *self._named], self.results, acting, done)
+        order = [*(tensor.op for tensor in self._named), *plan.orders.get(self.block, ())]
+        return dataclasses.replace(plan, feeds=feeds, orders={**plan.orders, None: order})
+
+    @functools.cached_property
+    def whole(self) -> Plan:
+        return self.plan([*self.arguments, *self.captures])
+
+    @functools.cached_property
+    def front(self) -> list[Operation]:
+        """The ops that come before the first which must see one element at a time."""
+        order = [op for op in self.whole.orders[None] if op.block is self.block or op.type == "Const"]
+        return order[: next((i for i, op in enumerate(order) if not vectorizing.can_go_ahead(op)), len(order))]
+
+    @functools.cached_property
+    def rest(self) -> Plan | None:
+        """What is left after those, fed with what it needs of their results."""
+        front = set(self.front)
+        if not (left := [op for op in self.whole.needs if op.block is self.block and op not in front]):
+            return None
+        made = [x for op in self.front if op.block is self.block and op.type != "Const" for x in op.outputs]
+        used = {*self.results, *(tensor for op in left for tensor in op.inputs)}
+        feeds = [tensor for tensor in (*self.arguments, *self.captures, *made) if tensor in used]
+        return self.plan(feeds, [op for op in self.front if op.type != "Const"])
+
+
+class _Prepared:
+    """A function's programs for one iterator."""
+
+    def __init__(self, function: Function, run: Run) -> None:
+        self.function, self.rows = function, _FIRST_ROWS
+        self.engine = run.session if function.uses_variables else run.own()
+        with self.engine.lock:
+            for op in function.draws:
+                self.engine.store.stream(op).set(philox.start(op.attrs["seed"], op.attrs["seed2"]))
+
+    @functools.cached_property
+    def whole(self) -> Executable:
+        return self._runner(self.function.whole)
+
+    @functools.cached_property
+    def rest(self) -> Executable:
+        assert self.function.rest is not None
+        return self._runner(self.function.rest)
+
+    def _runner(self, plan: Plan) -> Executable:
+        return Dispatcher(plan, self.engine, declared=0).function()
+
+
+@dataclasses.dataclass
+class Closure:
+    """A function, with the values of the outer tensors that it uses."""
+
+    function: Function
+    captured: list[Array]
+
+    def _prepared(self, run: Run) -> _Prepared:
+        prepared: _Prepared = run.state.get(self.function) or _Prepared(self.function, run)
+        run.state[self.function] = prepared
+        return prepared
+
+    def call(self, run: Run, arrays: Sequence[Array]) -> Sequence[Array]:
+        return self._prepared(run).whole(*arrays, *self.captured)
+
+    def results(self, run: Run, stream: Stream) -> Iterator[tuple[Chunk, Chunk] | OpError]:
+        """The stream's elements, each chunk with the function's results for it."""
+        function, prepared = self.function, self._prepared(run)
+        pays = function.rest is None or any(op.type != "Const" for op in function.front)
+        goes_ahead = pays and not (run.may_stop and function.is_seeded)
+        for item in stream:
+            if isinstance(item, OpError):
+                yield item
+            elif len(item[-1]) == 1 or not goes_ahead:
+                yield from self._singly(prepared, item)
+            else:
+                start = 0
+                while start < len(item[-1]):
+                    piece = chunks.part(item, start, start := start + prepared.rows)
+                    yield from self._together(prepared, piece)
+
+    def _singly(self, prepared: _Prepared, chunk: Chunk) -> Iterator[tuple[Chunk, Chunk] | OpError]:
+        for row in range(len(chunk[-1])):
+            yield _attempt(prepared.whole, [*chunks.element(chunk, row), *self.captured], chunk, row)
+
+    def _together(self, prepared: _Prepared, chunk: Chunk) -> Iterator[tuple[Chunk, Chunk] | OpError]:
+        function, count = self.function, len(chunk[-1])
+        streams = {op: prepared.engine.store.stream(op) for op in function.draws}
+        batch = vectorizing.Batch(count, {op: slot.snapshot() for op, slot in streams.items()})
+        batch.columns.update(zip(function.arguments, chunk, strict=False))
+        batch.shared.update(zip(function.captures, self.captured, strict=True))
+        try:
+            batch.run(function.front)
+        except (ValueError, OpError):
+            # Nothing has taken effect. The error is met again in its turn, and in fewer elements' company next time.
+            prepared.rows = max(_FIRST_ROWS, prepared.rows // 4)
+            yield from self._singly(prepared, chunk)
+            return
+        for op, slot in streams.items():
+            slot.set(batch.streams[op])
+        prepared.rows = min(8 * prepared.rows, chunks.rows_at_once([chunk[-1], *batch.columns.values()]) * 4)
+        if function.rest is None:
+            yield chunk, [*map(batch.column, function.results), chunk[-1]]
+            return
+        given = [*map(batch.column, function.rest.feeds), chunk[-1]]
+        for row in range(count):
+            yield _attempt(prepared.rest, chunks.element(given, row), chunk, row)
+
+
+def _attempt(program: Executable, arrays: list[Array], chunk: Chunk, row: int) -> tuple[Chunk, Chunk] | OpError:
+    given = chunks.part(chunk, row, row + 1)
+    try:
+        return given, chunks.single(program(*arrays), given[-1])
+    except OpError as error:
+        return _located(error, np.ravel(given[-1][0]))
+
+
+def _located(error: OpError, places: Any) -> OpError:
+    """Says which line of which file the element, or the record of a batch, came from."""
+    record = re.search(r"\brecord (\d+)", error.message)
+    position = int(record[1]) if record else 0
+    if (record or len(places) == 1) and position < len(places) and places[position]:
+        error.message = f"{chunks.describe_place(int(places[position]))}: {error.message}"
+        error.args = (error.message,)
+    return error

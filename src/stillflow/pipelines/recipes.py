@@ -1,0 +1,93 @@
+"""A dataset as a value, and the state of an iterator over it."""
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from stillflow.core.errors import AbortedError, FailedPreconditionError, OpError, OutOfRangeError
+from stillflow.core.spec import Array
+from stillflow.pipelines.chunks import Chunk, Reader, Stream
+from stillflow.runtime.eager import eager
+from stillflow.runtime.engine import Engine
+
+INFINITE, UNKNOWN = -1, -2
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """What the stages of one iterator share, from its start until it is started again."""
+
+    session: Engine
+    own: Callable[[], Engine]
+    """For the functions that need no variables. It holds their random streams."""
+    state: dict[Any, Any]
+    may_stop: bool = False
+    """A later stage may leave elements unread, so that working ahead would show in seeded random numbers."""
+
+    def stoppable(self) -> "Run":
+        return dataclasses.replace(self, may_stop=True)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Recipe:
+    """How to make a dataset's elements, any number of times."""
+
+    open: Callable[[Run], Stream]
+    count: int = UNKNOWN
+    whole: Chunk | None = None
+    """All of the elements, if they lie in memory."""
+    repeated: Callable[[int], "Recipe"] | None = None
+    """What takes the place of so many repetitions, where TensorFlow merges the two stages."""
+
+
+class Cursor:
+    """The object behind an iterator's handle."""
+
+    def __init__(self, signature: Any = None, first: Callable[[Engine], Recipe] | None = None) -> None:
+        """With `first` it starts by itself."""
+        self.signature, self._first = signature, first
+        self.engine: Engine | None = None
+        self._reader: Reader | None = None
+        self._is_broken = False
+        self._lock = threading.RLock()
+
+    def attach(self, engine: Engine) -> None:
+        self.engine = engine
+
+    def release(self) -> None:
+        """Closes its files and generators."""
+        self._reader = self.engine = self._first = None
+
+    def new_run(self) -> Run:
+        engine = self.engine or eager().engine
+        return Run(engine, functools.cache(functools.partial(Engine, use_gpu=False)), {})
+
+    def start(self, recipe: Recipe) -> None:
+        with self._lock:
+            self._reader, self._is_broken = Reader(recipe.open(self.new_run())), False
+
+    def next(self) -> list[Array] | None:
+        """The tensors of the next element, or None at the end."""
+        with self._lock:
+            reader = self._reader or self._begin()
+            try:
+                return reader.next()
+            except OutOfRangeError:
+                return None
+            except OpError:
+                raise
+            except BaseException:
+                # The generators are dead, and would look like the end of the data.
+                self._reader, self._is_broken = None, True
+                raise
+
+    def _begin(self) -> Reader:
+        if self._is_broken:
+            raise AbortedError(None, None, "the iterator was interrupted while it read, and has lost its place")
+        if self._first is None:
+            raise FailedPreconditionError(None, None, "the iterator has not been initialized: run its initializer")
+        self.start(self._first(self.engine or eager().engine))
+        assert self._reader is not None
+        return self._reader

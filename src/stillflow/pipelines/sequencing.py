@@ -1,0 +1,194 @@
+"""The stages that choose among elements, or set those of several datasets side by side."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from stillflow.core.errors import OpError, OutOfRangeError
+from stillflow.ops.resources import boxed
+from stillflow.pipelines import chunks, sources
+from stillflow.pipelines.chunks import Chunk, Reader, Stream, invalid
+from stillflow.pipelines.recipes import INFINITE, UNKNOWN, Recipe, Run
+
+
+def require_positive(**sizes: int) -> None:
+    for name, size in sizes.items():
+        if size < 1:
+            raise invalid(f"{name} must be greater than zero, but is {size}")
+
+
+def each_chunk(stream: Stream, change: Callable[[Chunk], Stream]) -> Stream:
+    """Passes errors on as they are, and what `change` makes of each chunk."""
+    for item in stream:
+        if isinstance(item, OpError):
+            yield item
+        else:
+            yield from change(item)
+
+
+def repetitions(count: int, times: int) -> int:
+    """How many elements there are in so many repetitions of `count`."""
+    if not count or not times:
+        return 0
+    return INFINITE if times < 0 else count if count < 0 else count * times
+
+
+def epochs(times: int, epoch: Callable[[], Stream]) -> Stream:
+    """Endless repetition ends with an empty epoch."""
+    for _ in itertools.count() if times < 0 else range(times):
+        item = None
+        for item in epoch():
+            if isinstance(item, OutOfRangeError):
+                break
+            yield item
+        if item is None and times < 0:
+            return
+
+
+def repeat(source: Recipe, times: int) -> Recipe:
+    if source.repeated and times:
+        return source.repeated(times)
+    return Recipe(lambda run: epochs(times, lambda: source.open(run)), repetitions(source.count, times))
+
+
+def take(source: Recipe, count: int) -> Recipe:
+    def stream(run: Run) -> Stream:
+        left = count
+        for item in source.open(run.stoppable()) if left else ():
+            if isinstance(item, OpError):
+                yield item
+                continue
+            yield chunks.part(item, 0, left)
+            if (left := left - len(item[-1])) <= 0:
+                return
+
+    if count < 0:
+        return source
+    return Recipe(stream, count if source.count == INFINITE else min(count, source.count))
+
+
+def _every(source: Recipe, run: Run, first: int, step: int) -> Stream:
+    for item in source.open(run):
+        if isinstance(item, OpError):
+            yield item
+        elif first >= (size := len(item[-1])):
+            first -= size
+        else:
+            yield chunks.part(item, first, None, step)
+            first = (first - size) % step
+
+
+def skip(source: Recipe, count: int) -> Recipe:
+    if count < 0:
+        return take(source, 0)
+    return Recipe(lambda run: _every(source, run, count, 1), max(source.count - count, min(source.count, 0)))
+
+
+def shard(source: Recipe, shards: int, index: int) -> Recipe:
+    if not 0 <= index < shards:
+        raise invalid(f"there is no shard {index} among {shards}")
+    count = source.count if source.count < 0 else len(range(index, source.count, shards))
+    return Recipe(lambda run: _every(source, run, index, shards), count)
+
+
+def concatenate(first: Recipe, second: Recipe) -> Recipe:
+    def stream(run: Run) -> Stream:
+        yield from first.open(run)
+        yield from second.open(run)
+
+    counts = first.count, second.count
+    return Recipe(stream, INFINITE if INFINITE in counts else UNKNOWN if UNKNOWN in counts else sum(counts))
+
+
+def zipped(*recipes: Recipe) -> Recipe:
+    def stream(run: Run) -> Stream:
+        readers = [Reader(recipe.open(run.stoppable())) for recipe in recipes]
+        while True:
+            try:
+                if not all(reader.ready() for reader in readers):
+                    return
+            except OpError as error:
+                for reader in itertools.takewhile(lambda reader: reader.held, readers):
+                    reader.take(1)
+                yield error
+                continue
+            count = min(reader.held for reader in readers)
+            parts = [reader.take(count) for reader in readers]
+            place = next((part[-1] for part in parts if np.any(part[-1][0])), parts[0][-1])
+            yield [*(column for part in parts for column in part[:-1]), place]
+
+    return Recipe(stream, min((recipe.count for recipe in recipes if recipe.count != INFINITE), default=INFINITE))
+
+
+def chosen(selector: Recipe, *recipes: Recipe) -> Recipe:
+    """Each element comes from the dataset that the selector names. Those that have ended are passed over."""
+
+    def stream(run: Run) -> Stream:
+        readers = {number: Reader(recipe.open(run.stoppable())) for number, recipe in enumerate(recipes)}
+        choices = Reader(selector.open(run.stoppable()))
+        while readers:
+            try:
+                if (choice := choices.next()) is None:
+                    return
+                if not 0 <= (number := int(choice[0])) < len(recipes):
+                    raise invalid(f"the choice {number} is not in [0, {len(recipes)})")
+                if number in readers and readers[number].ready():
+                    yield readers[number].take(1)
+                else:
+                    readers.pop(number, None)
+            except OpError as error:
+                yield error
+
+    return Recipe(stream)
+
+
+def ignore_errors(source: Recipe) -> Recipe:
+    return Recipe(lambda run: (item for item in source.open(run) if not isinstance(item, OpError)))
+
+
+def unique(source: Recipe) -> Recipe:
+    def stream(run: Run) -> Stream:
+        seen = set()
+
+        def fresh(chunk: Chunk) -> Stream:
+            for row, array in enumerate(chunks.rows(chunk[0])):
+                if (key := (array.shape, *array.flat)) not in seen:
+                    seen.add(key)
+                    yield chunks.part(chunk, row, row + 1)
+
+        return each_chunk(source.open(run), fresh)
+
+    return Recipe(stream)
+
+
+def windows(stream: Stream, size: int, shift: int, stride: int, drop: bool) -> Iterator[Chunk | OpError]:
+    """Each chunk of the result is one window."""
+    span, held, count, start = (size - 1) * stride + 1, [], 0, 0
+    for item in itertools.chain(stream, [None]):
+        if isinstance(item, OpError):
+            yield item
+            continue
+        if item is not None:
+            held.append(item)
+            count += len(item[-1])
+        if start < count and (item is None or start + span <= count):
+            whole = chunks.joined(held)
+            while start + (1 if item is None and not drop else span) <= count:
+                yield chunks.part(whole, start, start + span, stride)
+                start += shift
+            held = [chunks.part(whole, start)] if start < count else []
+            count, start = max(count - start, 0), max(start - count, 0)
+
+
+def window(source: Recipe, size: int, shift: int, stride: int, drop: bool, widths: tuple[int, ...]) -> Recipe:
+    """Each tensor, which has so many columns, becomes a dataset."""
+    require_positive(size=size, shift=shift, stride=stride)
+    spans = list(itertools.pairwise([0, *itertools.accumulate(widths)]))
+
+    def datasets(chunk: Chunk) -> Stream:
+        yield chunks.single([boxed(sources.in_memory([*chunk[start:end], chunk[-1]])) for start, end in spans])
+
+    starts = source.count - (size - 1) * stride * drop
+    count = source.count if source.count < 0 else len(range(0, starts, shift))
+    return Recipe(lambda run: each_chunk(windows(source.open(run), size, shift, stride, drop), datasets), count)

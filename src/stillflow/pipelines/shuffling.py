@@ -1,0 +1,151 @@
+"""Shuffling in TensorFlow's order. Only numbers are shuffled, and whole columns are then gathered by them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stillflow.core import releases
+from stillflow.core.errors import OpError
+from stillflow.core.spec import Array
+from stillflow.ops import philox
+from stillflow.pipelines import chunks, sequencing
+from stillflow.pipelines.chunks import Chunk, Stream, Uneven
+from stillflow.pipelines.recipes import INFINITE, Recipe, Run
+
+_BLOCKS_AT_ONCE = 256
+
+
+class Draws:
+    """The 32-bit words of a random stream, in any portions."""
+
+    def __init__(self, seed: int, seed2: int) -> None:
+        self._stream, self._words = philox.start(seed, seed2), np.empty(0, np.int64)
+
+    def take(self, count: int) -> Array:
+        if (missing := count - len(self._words)) > 0:
+            blocks = max(-(-missing // 4), _BLOCKS_AT_ONCE)
+            self._words = np.concatenate([self._words, philox.words(np, self._stream, 4 * blocks)])
+            self._stream = philox.advance(self._stream, blocks)
+        words, self._words = self._words[:count], self._words[count:]
+        return words
+
+
+def _draw(order: list[int], first: int, count: int, size: int, draws: Draws) -> list[int]:
+    """From `first` on, swaps each of so many entries with one of the next `size`, and returns them."""
+    starts = np.arange(first, first + count)
+    others = starts + draws.take(count) % np.minimum(size, len(order) - starts)
+    for here, there in enumerate(others.tolist(), first):
+        order[here], order[there] = order[there], order[here]
+    return order[first : first + count]
+
+
+def _in_memory(whole: Chunk, size: int, draws: Draws) -> Stream:
+    """The elements stay where they are until their turn."""
+    if total := len(whole[-1]):
+        order, step = list(range(total)), chunks.rows_at_once(whole)
+        for first in range(0, total, step):
+            yield chunks.picked(whole, np.array(_draw(order, first, min(step, total - first), size, draws)))
+
+
+class _Pool:
+    """The elements that wait, each in a slot of the same columns."""
+
+    def __init__(self) -> None:
+        self._columns: Chunk = []
+        self._free: list[int] = []
+
+    def add(self, chunk: Chunk) -> list[int]:
+        count = len(chunk[-1])
+        self._columns = self._columns or chunks.part(chunk, 0, 0)
+        if count > len(self._free):
+            room = len(self._columns[-1])
+            more = max(count, room // 2)
+            self._columns = [_extended(column, more) for column in self._columns]
+            self._free += range(room, room + more)
+        slots = self._free[-count:]
+        del self._free[-count:]
+        index = np.array(slots)
+        for number, (column, new) in enumerate(zip(self._columns, chunk, strict=True)):
+            if type(column) is not Uneven and (type(new) is Uneven or new.shape[1:] != column.shape[1:]):
+                column = self._columns[number] = chunks.uneven(chunks.rows(column))
+            column[index] = chunks.uneven(chunks.rows(new)) if type(column) is not type(new) else new
+        return slots
+
+    def remove(self, slots: list[int]) -> Chunk:
+        self._free += slots
+        return chunks.picked(self._columns, np.array(slots))
+
+
+def _extended(column: Array, more: int) -> Array:
+    longer = np.empty((len(column) + more, *column.shape[1:]), column.dtype).view(type(column))
+    longer[: len(column)] = column
+    return longer
+
+
+def _streamed(stream: Stream, size: int, draws: Draws) -> Stream:
+    pool, order, first, step = _Pool(), list[int](), 0, 0
+    for item in stream:
+        if isinstance(item, OpError):
+            yield item
+            continue
+        order += pool.add(item)
+        step = step or chunks.rows_at_once(item)
+        if (count := len(order) - first - size + 1) > 0:
+            yield pool.remove(_draw(order, first, count, size, draws))
+            if (first := first + count) >= size:
+                order, first = order[first:], 0
+    while count := min(step, len(order) - first):
+        yield pool.remove(_draw(order, first, count, size, draws))
+        first += count
+
+
+def _fixed_seeds(seed: int, seed2: int) -> list[int]:
+    """Two zeros ask for seeds from the system."""
+    return list(philox.start(seed, seed2)[:2].tolist())
+
+
+def _epoch(source: Recipe, run: Run, size: int, draws: Draws) -> Stream:
+    return _in_memory(source.whole, size, draws) if source.whole else _streamed(source.open(run), size, draws)
+
+
+def shuffle_and_repeat(source: Recipe, size: int, times: int, seed: int, seed2: int) -> Recipe:
+    """One random stream goes on through all the epochs."""
+    sequencing.require_positive(buffer_size=size)
+    seeds = _fixed_seeds(seed, seed2)
+
+    def stream(run: Run) -> Stream:
+        draws = Draws(*seeds)
+        return sequencing.epochs(times, lambda: _epoch(source, run, size, draws))
+
+    return Recipe(stream, sequencing.repetitions(source.count, times))
+
+
+def shuffle(source: Recipe, size: int, seed: int, seed2: int, reshuffles: bool, remembers: bool) -> Recipe:
+    """Each epoch takes its seeds from a stream, which belongs to the iterator unless the dataset `remembers`."""
+    sequencing.require_positive(buffer_size=size)
+    seeds, lasting = _fixed_seeds(seed, seed2), dict[Any, Any]()
+
+    def stream(run: Run) -> Stream:
+        state = lasting if remembers else run.state
+        if not reshuffles:
+            own = seeds[:1] * 2 if releases.FIXED_SHUFFLE_USES_ONE_SEED and seeds[0] else seeds
+        elif seed or seed2:
+            own = state.setdefault(stream, Draws(*seeds)).take(2).tolist()
+        else:
+            own = [0, 0]
+        return _epoch(source, run, size, Draws(*own))
+
+    merged: Callable[[int], Recipe] | None = None
+    if reshuffles and not remembers and (seed or seed2) and releases.SHUFFLE_MERGES_WITH_REPEAT:
+        merged = lambda times: shuffle_and_repeat(source, size, times, seed, seed2)  # noqa: E731
+    return Recipe(stream, source.count, repeated=merged)
+
+
+def random_numbers(seed: int, seed2: int) -> Recipe:
+    def stream(run: Run) -> Stream:
+        draws = Draws(seed, seed2)
+        while True:
+            yield chunks.unplaced(draws.take(4 * _BLOCKS_AT_ONCE))
+
+    return Recipe(stream, INFINITE)
