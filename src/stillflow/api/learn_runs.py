@@ -5,7 +5,12 @@ from typing import Any
 
 from stillflow.api.namespace import export
 from stillflow.api.session import Session
-from stillflow.api.variables import global_variables_initializer, local_variables_initializer
+from stillflow.api.shared_resources import initialize_resources, shared_resources
+from stillflow.api.train.coordinator import Coordinator
+from stillflow.api.train.queue_runner import start_queue_runners
+from stillflow.api.train.saver import Saver
+from stillflow.api.train.scaffold import Scaffold
+from stillflow.api.variables import global_variables_initializer
 
 
 @export("contrib.learn.run_feeds")
@@ -15,13 +20,16 @@ def run_feeds(output_dict: Any, feed_dicts: Iterable[Any], restore_checkpoint_pa
         raise ValueError("there is nothing to run: give at least one output and one set of feeds")
     with Session() as session:
         if restore_checkpoint_path:
-            from stillflow.api.train.saver import Saver
-
             Saver().restore(session, restore_checkpoint_path)
         else:
-            session.run(global_variables_initializer())
-        session.run(local_variables_initializer())
-        return [session.run(output_dict, feeds) for feeds in feed_dicts]
+            session.run([global_variables_initializer(), initialize_resources(shared_resources())])
+        session.run(Scaffold.default_local_init_op())
+        start_queue_runners(session, coord := Coordinator())
+        try:
+            return [session.run(output_dict, feeds) for feeds in feed_dicts]
+        finally:
+            coord.request_stop()
+            coord.join()
 
 
 @export("contrib.learn.run_n")

@@ -7,10 +7,12 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Self
 
+from stillflow.api.arguments import refuse
 from stillflow.api.fetches import Call, freeze
 from stillflow.api.namespace import export
+from stillflow.api.served_state import cluster_at
 from stillflow.core.defaults import pushed, stacks
-from stillflow.core.errors import OpError, ResourceExhaustedError, UnsupportedError
+from stillflow.core.errors import OpError, ResourceExhaustedError
 from stillflow.core.graph import Graph, get_real_graph
 from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.ops import resources
@@ -32,11 +34,11 @@ _SATISFIED = {
 }
 
 
-def _warn_of_settings(message: Any, prefix: str = "", depth: int = 0) -> None:
+def warn_of_settings(message: Any, prefix: str = "", depth: int = 0) -> None:
     for field, value in message.ListFields():
         if (path := prefix + field.name) not in _SATISFIED:
             if hasattr(value, "ListFields"):
-                _warn_of_settings(value, path + ".", depth + 1)
+                warn_of_settings(value, path + ".", depth + 1)
             else:
                 warnings.warn(f"the setting {path} has no effect in stillflow", stacklevel=3 + depth)
 
@@ -48,16 +50,16 @@ class Session:
     def __init__(self, target: str = "", graph: Graph | None = None, config: Any = None) -> None:
         if not isinstance(target, str | bytes | None):
             raise TypeError(f"target must be a string, not {target!r}; a graph goes in as graph=")
-        if target:
-            raise UnsupportedError(f"stillflow runs sessions in this process, and cannot connect to {target!r}")
+        self._cluster = cluster_at(target) if target else None
         if not isinstance(graph, Graph | None):
             raise TypeError(f"graph must be a tf.Graph, not {graph!r}")
         if config is not None:
             if type(config).__name__ != "ConfigProto":
                 raise TypeError(f"config must be a tf.ConfigProto, not {config!r}")
-            _warn_of_settings(config)
+            warn_of_settings(config)
         self.graph = graph or get_real_graph()
-        self._engine: Engine | None = Engine(use_gpu=config is None or config.device_count.get("GPU") != 0)
+        use_gpu = config is None or config.device_count.get("GPU") != 0
+        self._engine: Engine | None = self._cluster.enter(self.graph) if self._cluster else Engine(use_gpu)
         self._timeout: int = 0 if config is None else config.operation_timeout_in_ms
         self._calls: dict[Hashable, Call] = {}
         self._contexts: list[contextlib.ExitStack] = []
@@ -97,7 +99,7 @@ class Session:
 
     def _run_with_options(self, fetches: Any, feed_dict: Any, options: Any) -> Any:
         if options is not None:
-            _warn_of_settings(options, depth=1)
+            warn_of_settings(options, depth=1)
         timeout, outer = (options and options.timeout_in_ms) or self._timeout, resources.run.deadline
         resources.run.deadline = time.monotonic() + timeout / 1000 if timeout > 0 else None
         try:
@@ -144,12 +146,21 @@ class Session:
         self._contexts.append(stack)
 
     def close(self) -> None:
-        """Frees the values of the variables."""
+        """Frees the values of the variables, unless a server keeps them."""
         if (engine := self._engine) is not None:
             with engine.lock:
                 self._engine, self._calls = None, {}
-                engine.queue = None
-                engine.store.clear()
+                if self._cluster:
+                    self._cluster.leave(self.graph)
+                else:
+                    engine.queue = None
+                    engine.store.clear()
+
+    @staticmethod
+    def reset(target: str, containers: Sequence[str] | None = None, config: Any = None) -> None:
+        """Empties some containers of a server, or else the default one."""
+        refuse(config=config)
+        cluster_at(target).reset(containers or [""])
 
     def __enter__(self) -> Self:
         self._become_default(with_graph=True)

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from stillflow.api.arguments import TensorLike
+from stillflow.api.arguments import TensorLike, counting
+from stillflow.api.framework import control_dependencies
 from stillflow.api.namespace import export, named
 from stillflow.api.variables import Variable
 from stillflow.core.apply import apply
+from stillflow.core.graph import op_scope
 from stillflow.core.tensor import Tensor
 
 
@@ -38,6 +40,15 @@ def assign_add(ref: Any, value: TensorLike, use_locking: bool | None = None, nam
 def assign_sub(ref: Any, value: TensorLike, use_locking: bool | None = None, name: str | None = None) -> Any:
     """Subtracts from a variable, and gives its new value."""
     return _update("AssignSub", ref, value, name=name)
+
+
+@export("count_up_to")
+def count_up_to(ref: Any, limit: int, name: str | None = None) -> Any:
+    """Gives an integer variable's value and adds 1 to it, or at the limit raises OutOfRangeError."""
+    with op_scope(name, "CountUpTo", ref) as scope, counting(1):
+        before = apply("_BelowLimit", ref, limit=int(limit))
+        with control_dependencies([_update("Assign", ref, before + 1, validate_shape=True)]):
+            return apply("Identity", before, name=scope)
 
 
 def _scatter(kind: str, doc: str) -> Any:

@@ -11,16 +11,12 @@ from stillflow.api.namespace import export, named, publish
 _calls: Counter[tuple[str, int]] = Counter()
 
 
-def _paths(*names: str) -> list[str]:
-    return [f"{module}.{name}" for name in names for module in ("logging", "python.platform.tf_logging")]
-
-
 publish(get_logger, "python.platform.tf_logging.get_logger")
 for _level in ("DEBUG", "INFO", "WARN", "ERROR", "FATAL"):
-    publish(getattr(logging, _level), *_paths(_level))
+    publish(getattr(logging, _level), f"logging.{_level}")
 
 
-@export(*_paths("log", "vlog"))
+@export("logging.log", "logging.vlog")
 def log(level: int, msg: Any, *args: Any, **kwargs: Any) -> None:
     """Logs `msg % args` at a level."""
     get_logger().log(level, msg, *args, stacklevel=2, **kwargs)
@@ -30,7 +26,11 @@ def _at(level: int, *names: str) -> Any:
     def function(msg: Any, *args: Any, **kwargs: Any) -> None:
         get_logger().log(level, msg, *args, stacklevel=2, **kwargs)
 
-    return named(function, f"Logs `msg % args` at the level {logging.getLevelName(level)}.", *_paths(*names))
+    return named(
+        function,
+        f"Logs `msg % args` at the level {logging.getLevelName(level)}.",
+        *(f"logging.{name}" for name in names),
+    )
 
 
 debug = _at(logging.DEBUG, "debug")
@@ -40,7 +40,7 @@ error = _at(logging.ERROR, "error")
 fatal = _at(logging.FATAL, "fatal")
 
 
-@export(*_paths("log_if"))
+@export("logging.log_if")
 def log_if(level: int, msg: Any, condition: Any, *args: Any) -> None:
     """Logs only if the condition holds."""
     if condition:
@@ -54,27 +54,27 @@ def _earlier_calls() -> int:
     return _calls[line] - 1
 
 
-@export(*_paths("log_every_n"))
+@export("logging.log_every_n")
 def log_every_n(level: int, msg: Any, n: int, *args: Any) -> None:
     """Logs the first of every `n` calls from one line."""
     if _earlier_calls() % n == 0:
         get_logger().log(level, msg, *args, stacklevel=2)
 
 
-@export(*_paths("log_first_n"))
+@export("logging.log_first_n")
 def log_first_n(level: int, msg: Any, n: int, *args: Any) -> None:
     """Logs the first `n` calls from one line."""
     if _earlier_calls() < n:
         get_logger().log(level, msg, *args, stacklevel=2)
 
 
-@export(*_paths("set_verbosity"))
+@export("logging.set_verbosity")
 def set_verbosity(v: int | str) -> None:
     """Sets the lowest level that is logged."""
     get_logger().setLevel(v)
 
 
-@export(*_paths("get_verbosity"))
+@export("logging.get_verbosity")
 def get_verbosity() -> int:
     """The lowest level that is logged."""
     return get_logger().getEffectiveLevel()

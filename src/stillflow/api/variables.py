@@ -347,6 +347,12 @@ class Variable(Operand):
         """An op that subtracts from the variable, and gives its new value."""
         return self.update("AssignSub", delta, name=name, read=read_value)
 
+    def count_up_to(self, limit: int) -> Any:
+        """An op that gives the variable's value and adds 1 to it, or at the limit raises OutOfRangeError."""
+        from stillflow.api.state import count_up_to
+
+        return count_up_to(self, limit)
+
     def scatter_update(self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None) -> Any:
         """An op that sets some rows."""
         return self.update("ScatterUpdate", sparse_delta.indices, sparse_delta.values, name=name)

@@ -57,7 +57,7 @@ def in_full(array: Array) -> Any:
     return message
 
 
-def _parse_tensor(xp: ArrayModule, serialized: Array, *, out_type: DType) -> Array:
+def parse_tensor(xp: ArrayModule, serialized: Array, *, out_type: DType) -> Array:
     data = serialized.item()
     try:
         array = tensors.read_tensor(tensor_pb2.TensorProto.FromString(data))
@@ -94,7 +94,7 @@ OpDef(
     lambda tensor: Spec(dtypes.string, ()),
     lambda xp, tensor: in_full(tensor).SerializeToString(),
 )
-OpDef("ParseTensor", "serialized: string", lambda x, *, out_type: _of_scalars(Spec(out_type, None), x), _parse_tensor)
+OpDef("ParseTensor", "serialized: string", lambda x, *, out_type: _of_scalars(Spec(out_type, None), x), parse_tensor)
 OpDef(
     "ReadFile",
     "filename: string",

@@ -9,6 +9,7 @@ import numpy as np
 
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes
+from stillflow.core.errors import OutOfRangeError
 from stillflow.core.registry import OpDef, Rule
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.ops.common import alike, highest, index_guard, like_first, lowest, pass_through, scatter
@@ -41,6 +42,23 @@ define_update(
 )
 define_update(
     ("AssignSub", "AssignSubVariableOp"), _ASSIGN, alike, lambda xp, a, b: a - b, None, dtypes.NUMBER, fresh=True
+)
+
+
+def _below_limit(xp: ArrayModule, count: Array, *, limit: int) -> Array:
+    if count >= limit:
+        raise OutOfRangeError(None, None, f"the count has reached its limit of {limit}")
+    return count.copy()
+
+
+OpDef(
+    "_BelowLimit",
+    "count: T",
+    lambda count, *, limit: Spec(count.dtype, dims_.with_rank(count.dims, 0, "the count")),
+    _below_limit,
+    types=dtypes.INDEX,
+    compiles=False,
+    effect=True,
 )
 
 

@@ -13,7 +13,7 @@ from stillflow.core import errors
 _POLL_SECONDS = 0.1
 
 
-@export("train.Coordinator", "python.training.coordinator.Coordinator")
+@export("train.Coordinator")
 class Coordinator:
     """Lets any thread ask all to stop."""
 
@@ -100,7 +100,7 @@ class Coordinator:
             raise self._error
 
 
-@export("train.LooperThread", "python.training.coordinator.LooperThread")
+@export("train.LooperThread")
 class LooperThread(threading.Thread):
     """Calls `target`, or a subclass's `run_loop`, at intervals or without a pause until the coordinator stops."""
 

@@ -23,10 +23,6 @@ _DEFAULT: Any = object()
 _new_tuple = tuple.__new__  # Three times as fast as a named tuple's own constructor.
 
 
-def _paths(name: str) -> tuple[str, str]:
-    return f"train.{name}", f"python.training.monitored_session.{name}"
-
-
 class _Layer:
     """Programs reach the plain session through a chain of `_sess`, whose length they know."""
 
@@ -52,7 +48,7 @@ def _joined_options(options: Any, more: Any) -> Any:
     return joined
 
 
-@export(*_paths("MonitoredSession"))
+@export("train.MonitoredSession")
 class MonitoredSession:
     """A session with hooks. As a context manager it ends quietly when the input does."""
 
@@ -207,7 +203,7 @@ class MonitoredSession:
         return ends_hooks
 
 
-@export(*_paths("SingularMonitoredSession"))
+@export("train.SingularMonitoredSession")
 class SingularMonitoredSession(MonitoredSession):
     """A monitored session that never starts again, and so can give out its plain session."""
 
@@ -239,7 +235,7 @@ def _interval(seconds: Any, steps: Any, default: tuple[Any, Any]) -> tuple[Any, 
     return None if seconds is _DEFAULT else seconds, None if steps is _DEFAULT else steps
 
 
-@export(*_paths("MonitoredTrainingSession"))
+@export("train.MonitoredTrainingSession")
 def MonitoredTrainingSession(
     master: str = "",
     is_chief: bool = True,

@@ -1,5 +1,6 @@
 """The threads that keep queues filled."""
 
+import functools
 import threading
 import weakref
 from collections.abc import Sequence
@@ -11,17 +12,23 @@ from stillflow.api.framework import GraphKeys, add_to_collection
 from stillflow.api.namespace import export
 from stillflow.api.session import Session
 from stillflow.api.train.coordinator import Coordinator
+from stillflow.api.train.queue_supply import Supply, is_self_contained
 from stillflow.core import errors
 from stillflow.core.defaults import stacks
 from stillflow.core.graph import get_default_graph
+from stillflow.ops import resources
+from stillflow.ops.queue_kinds import Queue
+from stillflow.ops.queues import design_of
+
+_POLL_SECONDS = 0.2
 
 
 def _paths(name: str) -> list[str]:
-    modules = "train", "train.queue_runner", "python.training.queue_runner", "python.training.queue_runner_impl"
-    return [f"{module}.{name}" for module in modules]
+    return [f"train.{name}", f"train.queue_runner.{name}"]
 
 
-def _require_graph() -> None:
+def require_graph() -> None:
+    """Refuses eager mode, which has no session for runners to use."""
     if get_default_graph().is_eager:
         raise RuntimeError("queue runners need a graph and a session; in eager mode, read input with tf.data")
 
@@ -40,7 +47,7 @@ class QueueRunner:
         queue_runner_def: Any = None,
         import_scope: str | None = None,
     ) -> None:
-        _require_graph()
+        require_graph()
         refuse(queue_runner_def=queue_runner_def, import_scope=import_scope)
         if not queue or not enqueue_ops:
             raise ValueError("a queue runner needs a queue and at least one enqueue op")
@@ -54,6 +61,8 @@ class QueueRunner:
         """The errors of threads that had no coordinator to tell."""
         self._lock = threading.Lock()
         self._running: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        if design := design_of(getattr(queue, "queue_ref", None)):
+            design.runners.append(self)
 
     @property
     def name(self) -> str:
@@ -68,13 +77,15 @@ class QueueRunner:
             if self._running.get(sess):
                 return []
             self._running[sess], self.exceptions_raised = len(self.enqueue_ops), []
-        threads = [
-            threading.Thread(target=self._run, args=(sess, op, coord), name=f"QueueRunnerThread-{self.name}")
-            for op in self.enqueue_ops
-        ]
+        queue, name = _held(self.queue, sess), f"QueueRunnerThread-{self.name}"
+        supply = None
+        if queue:
+            queue.is_started = True
+            if is_self_contained(self):
+                supply = Supply(queue, self.enqueue_ops, functools.partial(self._step, sess, coord))
+        threads = [threading.Thread(None, self._work, name, (sess, op, coord, supply)) for op in self.enqueue_ops]
         if coord:
-            name = f"QueueRunnerThread-{self.name}-close_on_stop"
-            threads.append(threading.Thread(target=self._close_on_stop, args=(sess, self.cancel_op, coord), name=name))
+            threads.append(threading.Thread(None, self._close_on_stop, f"{name}-close_on_stop", (sess, coord, supply)))
         for thread in threads:
             thread.daemon = daemon
             if coord:
@@ -83,34 +94,69 @@ class QueueRunner:
                 thread.start()
         return threads
 
-    def _run(self, sess: Any, enqueue_op: Any, coord: Coordinator | None = None) -> None:
-        try:
-            while not (coord and coord.should_stop()):
-                sess.run(enqueue_op)
-        except self.queue_closed_exception_types:
-            if self._leave(sess):
-                sess.run(self.close_op)
-            return
-        except Exception as error:
-            if coord:
-                coord.request_stop(error)
-            elif not sess._closed:
-                self.exceptions_raised.append(error)
-                tf_logging.error("The runner of the queue %s failed: %s", self.name, error)
-        self._leave(sess)
+    def _work(self, sess: Any, op: Any, coord: Coordinator | None, supply: Supply | None) -> None:
+        if supply:
+            supply.keep(lambda: sess._closed or bool(coord and coord.should_stop()))
+            self._running[sess] = 0
+        while not supply and self._step(sess, coord, op):
+            pass
 
-    def _leave(self, sess: Any) -> bool:
-        """Whether this thread was the last."""
+    def _step(self, sess: Any, coord: Coordinator | None, op: Any) -> bool:
+        """Runs an op once, and says whether it is to run again."""
+        has_ended = False
+        try:
+            if not (coord and coord.should_stop()):
+                sess.run(op)
+                return True
+        except self.queue_closed_exception_types:
+            has_ended = True
+        except Exception as error:
+            if isinstance(error, errors.DeadlineExceededError) and resources.run.deadline:
+                raise  # The time limit is a consumer's.
+            if not (sess._closed or (coord and coord.should_stop())):
+                self._report(error, sess, coord)
         with self._lock:
             self._running[sess] -= 1
-            return not self._running[sess]
+            was_last = not self._running[sess]
+        if has_ended and was_last:
+            _run_unless_closed(sess, self.close_op)
+        return False
 
-    def _close_on_stop(self, sess: Any, cancel_op: Any, coord: Coordinator) -> None:
-        coord.wait_for_stop()
-        try:
-            sess.run(cancel_op)
-        except (errors.OpError, RuntimeError) as error:  # The session may have closed first.
-            tf_logging.debug("The queue %s was not closed: %s", self.name, error)
+    def _report(self, error: Exception, sess: Any, coord: Coordinator | None) -> None:
+        # The queue that the program reads may lie far from the one whose runner failed.
+        for runner in (self, *sess.graph.get_collection(GraphKeys.QUEUE_RUNNERS)):
+            if queue := _held(getattr(runner, "queue", None), sess):
+                queue.failure = queue.failure or error
+        if coord:
+            coord.request_stop(error)
+        else:
+            self.exceptions_raised.append(error)
+            tf_logging.error("The runner of the queue %s failed: %s", self.name, error)
+
+    def _close_on_stop(self, sess: Any, coord: Coordinator, supply: Supply | None) -> None:
+        while not (coord.wait_for_stop(_POLL_SECONDS) or sess._closed):
+            pass
+        _run_unless_closed(sess, self.cancel_op)
+        if supply:
+            supply.wake()
+
+
+def _run_unless_closed(sess: Any, op: Any) -> None:
+    try:
+        sess.run(op)
+    except (errors.OpError, RuntimeError):
+        if not sess._closed:
+            raise
+
+
+def _held(queue: Any, sess: Any) -> Queue | None:
+    """A session's object for a queue, if both are of our own kind."""
+    handle: Any = getattr(queue, "queue_ref", None)
+    if not (design_of(handle) and isinstance(sess, Session) and (engine := sess._engine)):
+        return None
+    with engine.lock:
+        held: Queue = engine.store.held(handle.op)
+        return held
 
 
 @export(*_paths("add_queue_runner"))
@@ -129,7 +175,7 @@ def start_queue_runners(
 ) -> list[threading.Thread]:
     """Starts the queue runners of the session's graph, and returns their threads."""
     if sess is None:
-        _require_graph()
+        require_graph()
         if not stacks.sessions:
             raise ValueError("there is no default session: pass one as sess, or call this in `with sess.as_default()`")
         sess = stacks.sessions[-1]

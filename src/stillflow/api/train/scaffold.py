@@ -22,7 +22,7 @@ def _unready(chosen: Any = None, resources: Any = None) -> Any:
     return arrays.concat([missing, shared_resources.report_uninitialized_resources(resources)], 0)
 
 
-@export("train.Scaffold", "python.training.monitored_session.Scaffold")
+@export("train.Scaffold")
 class Scaffold:
     """What a monitored session needs. `finalize` finds the missing parts in collections, or builds them."""
 

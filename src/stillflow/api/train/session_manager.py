@@ -31,7 +31,7 @@ def _unready(op: Any, session: Session) -> str | None:
     return f"these are not initialized: {', '.join(name.decode() for name in np.ravel(names))}"
 
 
-@export("train.SessionManager", "python.training.session_manager.SessionManager")
+@export("train.SessionManager")
 class SessionManager:
     """Makes sessions that are ready to run a model."""
 
@@ -135,11 +135,7 @@ class SessionManager:
         return session
 
 
-def _paths(name: str) -> tuple[str, str]:
-    return f"train.{name}", f"python.training.monitored_session.{name}"
-
-
-@export(*_paths("SessionCreator"))
+@export("train.SessionCreator")
 class SessionCreator(abc.ABC):
     """Makes the session of a monitored session."""
 
@@ -153,7 +149,7 @@ def _manager(scaffold: Scaffold) -> SessionManager:
     return SessionManager(scaffold.local_init_op, scaffold.ready_op, scaffold.ready_for_local_init_op)
 
 
-@export(*_paths("ChiefSessionCreator"))
+@export("train.ChiefSessionCreator")
 class ChiefSessionCreator(SessionCreator):
     """Restores the model from a checkpoint, or else initializes it."""
 
@@ -181,7 +177,7 @@ class ChiefSessionCreator(SessionCreator):
         )
 
 
-@export(*_paths("WorkerSessionCreator"))
+@export("train.WorkerSessionCreator")
 class WorkerSessionCreator(SessionCreator):
     """Waits for a chief to initialize the model."""
 

@@ -10,12 +10,12 @@ from stillflow.core.graph import Graph, get_default_graph
 _STEP_READ = "global_step_read_op_cache"
 
 
-def hook_paths(name: str, module: str = "basic_session_run_hooks") -> tuple[str, ...]:
+def hook_paths(name: str) -> tuple[str, str]:
     """The names under which TensorFlow has a hook, or a part of one."""
-    return f"train.{name}", f"estimator.{name}", f"python.training.{module}.{name}"
+    return f"train.{name}", f"estimator.{name}"
 
 
-@export(*hook_paths("SessionRunArgs", "session_run_hook"))
+@export(*hook_paths("SessionRunArgs"))
 class SessionRunArgs(NamedTuple):
     """Fetches, feeds and options: those of a run, or those that a hook adds to it."""
 
@@ -24,7 +24,7 @@ class SessionRunArgs(NamedTuple):
     options: Any = None
 
 
-@export(*hook_paths("SessionRunValues", "session_run_hook"))
+@export(*hook_paths("SessionRunValues"))
 class SessionRunValues(NamedTuple):
     """The values of what a hook asked for."""
 
@@ -33,7 +33,7 @@ class SessionRunValues(NamedTuple):
     run_metadata: Any
 
 
-@export(*hook_paths("SessionRunContext", "session_run_hook"))
+@export(*hook_paths("SessionRunContext"))
 class SessionRunContext:
     """One run as its hooks see it. `session` runs without hooks."""
 
@@ -52,7 +52,7 @@ class SessionRunContext:
         self.stop_requested = True
 
 
-@export(*hook_paths("SessionRunHook", "session_run_hook"))
+@export(*hook_paths("SessionRunHook"))
 class SessionRunHook:
     """Code that a monitored session calls around its runs. Subclasses override what they need."""
 
