@@ -54,7 +54,8 @@ def window_bits(compression: bytes) -> int | None:
     return records.WINDOW_BITS[name]
 
 
-def _contents(path: str, bits: int | None) -> Iterator[bytes]:
+def file_pieces(path: str, bits: int | None) -> Iterator[bytes]:
+    """A file's bytes, unpacked if need be."""
     with reporting(path), open(path, "rb", buffering=0) as file:
         pieces = iter(functools.partial(file.read, _READ_SIZE), b"")
         try:
@@ -66,7 +67,7 @@ def _contents(path: str, bits: int | None) -> Iterator[bytes]:
 def whole_lines(path: str, bits: int | None) -> Iterator[bytes]:
     """A text file in pieces that each end with a line. An editor's byte order mark is no part of the first."""
     held, mark = list[bytes](), _BYTE_ORDER_MARK
-    for piece in _contents(path, bits):
+    for piece in file_pieces(path, bits):
         text, end, rest = piece.rpartition(b"\n")
         if end:
             yield b"".join([*held, text, end]).removeprefix(mark)
@@ -76,13 +77,17 @@ def whole_lines(path: str, bits: int | None) -> Iterator[bytes]:
         yield last
 
 
+def split_lines(text: bytes) -> list[bytes]:
+    return text.replace(b"\r", b"").removesuffix(b"\n").split(b"\n")
+
+
 def text_lines(names: Recipe, readers: int | None, compression: bytes) -> Recipe:
     bits = window_bits(compression)
 
     def read(path: str) -> Stream:
         count = 0
         for text in whole_lines(path, bits):
-            lines = text.replace(b"\r", b"").removesuffix(b"\n").split(b"\n")
+            lines = split_lines(text)
             yield [strings(lines), chunks.places(path, np.arange(count + 1, (count := count + len(lines)) + 1))]
 
     return each_file(names, readers, read)
@@ -106,7 +111,7 @@ def fixed_length_records(
             if bits is None and (body := os.path.getsize(path) - header - footer) % size:
                 raise invalid(f"{path}: the {body} bytes between header and footer are no whole records of {size}")
         held, skipped = bytearray(), header
-        for piece in _contents(path, bits):
+        for piece in file_pieces(path, bits):
             held += piece[skipped:]
             skipped = max(0, skipped - len(piece))
             if (end := (len(held) - footer) // size * size) > 0:

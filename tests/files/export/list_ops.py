@@ -7,8 +7,9 @@ import re
 from tensorflow.python.framework import op_def_registry
 
 OUT_OF_REACH = re.compile(
-    r"^_|Dataset|Iterator|TPU|Quantiz|Boosted|Xla|Cudnn|Collective|Nccl|TensorForest|Accumulator|Stage|Barrier|Reader"
+    r"^_|Dataset|Iterator|TPU|Quantiz|Boosted|Xla|Cudnn|Collective|Nccl|TensorForest|Accumulator|Stage|Barrier"
     r"|feed|Debug|Sdca|^(Ordered)?Map[A-Z]|^Batch(Matrix|I?FFT|Chol|Self|Svd|Norm)|Ragged|Unicode|Stateful|Optional"
+    r"|Reader.*State"
 )
 
 

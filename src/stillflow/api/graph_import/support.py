@@ -3,8 +3,14 @@
 from collections import defaultdict
 from typing import Any
 
-from stillflow.api.graph_import import (
+from stillflow.api.graph_import import (  # noqa: F401
     composites,
+    file_ops,
+    fused_gradients,
+    primitives,
+    queue_ops,
+    sparse_ops,
+    string_ops,
     tensor_lists,
 )
 from stillflow.api.graph_import.converters import CONVERTERS
