@@ -44,18 +44,39 @@ def time_file(count, size, compression):
     print(f"{count} records of about {size} bytes {compression}: write {writing:.2f} s, read {reading:.2f} s")
 
 
-def time_parsing():
-    example = tf.train.Example()
-    example.features.feature["label"].int64_list.value.append(7)
-    example.features.feature["pixels"].float_list.value.extend([0.5] * 784)
-    features = {"label": tf.FixedLenFeature([], tf.int64), "pixels": tf.FixedLenFeature([784], tf.float32)}
-    serialized, batch = tf.placeholder(tf.string, [None]), [example.SerializeToString()] * BATCH
-    parsed = tf.parse_example(serialized, features)
+def pixels(random):
+    return {"label": ("int64_list", [random.randint(10)]), "pixels": ("float_list", random.rand(784).tolist())}
+
+
+def census(random):
+    words = {f"word{n}": ("bytes_list", [b"category-%d" % random.randint(40)]) for n in range(8)}
+    return dict(words, **{f"number{n}": ("float_list", [random.rand()]) for n in range(6)})
+
+
+def sentence(random):
+    return {
+        "label": ("int64_list", [1]),
+        "ids": ("int64_list", random.randint(30000, size=random.randint(5, 99)).tolist()),
+    }
+
+
+def time_parsing(make, spec):
+    random, dtypes = (
+        np.random.RandomState(0),
+        {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string},
+    )
+    rows = [make(random) for _ in range(BATCH)]
+    messages = [{key: {kind: {"value": values}} for key, (kind, values) in row.items()} for row in rows]
+    batch = np.array([tf.train.Example(features={"feature": m}).SerializeToString() for m in messages], object)
+    serialized = tf.placeholder(tf.string, [None])
+    parsed = tf.parse_example(serialized, {key: spec(len(x), dtypes[kind]) for key, (kind, x) in rows[0].items()})
     with tf.Session() as session:
         seconds = best(lambda: [session.run(parsed, {serialized: batch}) for _ in range(200)])
-    print(f"parse_example of {BATCH} examples with 784 floats: {seconds / 200 * 1e3:.2f} ms")
+    print(f"parse_example of {BATCH} examples, {make.__name__}: {seconds / 200 * 1e3:.2f} ms")
 
 
 for file in FILES:
     time_file(*file)
-time_parsing()
+time_parsing(pixels, lambda size, dtype: tf.FixedLenFeature([size], dtype))
+time_parsing(census, lambda size, dtype: tf.FixedLenFeature([size], dtype))
+time_parsing(sentence, lambda size, dtype: tf.VarLenFeature(dtype))

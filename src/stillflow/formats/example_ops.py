@@ -1,6 +1,7 @@
 """The four ops that parse serialized examples. Each is a way to spell one request."""
 
 import dataclasses
+import functools
 import itertools
 import reprlib
 from collections.abc import Callable, Sequence
@@ -14,7 +15,11 @@ from stillflow.core import dtypes
 from stillflow.core.dtypes import DType
 from stillflow.core.registry import OpDef
 from stillflow.core.spec import Array, ArrayModule, Spec
-from stillflow.formats.examples import KINDS, Column, Example, SequenceExample, padded, positions
+from stillflow.formats.example_batches import JoinedBatch
+from stillflow.formats.examples import KINDS, Column, Example, SequenceExample, padded
+from stillflow.ops.text import positions
+
+_FEWEST_JOINED = 8
 
 
 @dataclasses.dataclass
@@ -75,25 +80,39 @@ class _Batch:
         if len(self._names) not in (0, len(serialized)):
             raise ValueError(f"there are {len(self._names)} names for {len(serialized)} examples")
         self._optional = set(map(_text, request.optional_lists))
-        messages, parse = [], (SequenceExample if request.lists else Example).FromString
+        self._serialized, self._has_lists = serialized, bool(request.lists)
+        self._joined = JoinedBatch(serialized) if len(serialized) >= _FEWEST_JOINED and not request.lists else None
+        if not (self._joined and self._joined.is_sound):
+            self._joined, _ = None, self._messages
+
+    @functools.cached_property
+    def _messages(self) -> list[Any]:
+        messages, parse = [], (SequenceExample if self._has_lists else Example).FromString
         try:
-            for data in serialized:
+            for data in self._serialized:
                 messages.append(parse(data))
         except DecodeError:
             raise ValueError(f"could not parse {self._example(len(messages))}: {reprlib.repr(data)}") from None
-        self._features = [(m.context if request.lists else m.features).feature for m in messages]
-        self._lists = [m.feature_lists.feature_list for m in messages] if request.lists else []
+        return messages
+
+    @functools.cached_property
+    def _features(self) -> list[Any]:
+        return [(message.context if self._has_lists else message.features).feature for message in self._messages]
 
     def _example(self, index: int) -> str:
         return f"example {index}" + (f" ({_text(self._names[index])!r})" if any(self._names) else "")
 
     def _column(self, key: str, dtype: DType) -> Column:
-        features = [features.get(key) for features in self._features]
-        return Column(features, dtype, lambda row: f"feature {key!r} of {self._example(row)}")
+        def place(row: int) -> str:
+            return f"feature {key!r} of {self._example(row)}"
+
+        if self._joined and (found := self._joined.column(key, dtype)):
+            return Column(*found, place)
+        return Column.of([features.get(key) for features in self._features], dtype, place)
 
     def _steps(self, key: str, dtype: DType, is_required: bool) -> tuple[Column, Array]:
         """All the steps of one feature list, and how many each example has."""
-        lists = [lists.get(key) for lists in self._lists]
+        lists = [message.feature_lists.feature_list.get(key) for message in self._messages]
         if is_required and None in lists:
             missing = f"feature list {key!r} of {self._example(lists.index(None))}"
             raise ValueError(f"{missing} is required but could not be found; see allow_missing")
@@ -104,7 +123,7 @@ class _Batch:
             index, step = positions(lengths)[row]
             return f"step {step} of feature list {key!r} of {self._example(index)}"
 
-        return Column(list(itertools.chain.from_iterable(steps)), dtype, place), lengths
+        return Column.of(list(itertools.chain.from_iterable(steps)), dtype, place), lengths
 
     def context(self, wanted: _Wanted) -> tuple[list[list[Array]], list[Array]]:
         sparse = [

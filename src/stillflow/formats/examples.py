@@ -11,6 +11,7 @@ from stillflow.core import dtypes
 from stillflow.core.dtypes import DType
 from stillflow.core.spec import Array
 from stillflow.formats import protos
+from stillflow.ops.text import sparse_rows
 
 BytesList = protos.message("BytesList", value="1: repeated bytes")
 FloatList = protos.message("FloatList", value="1: repeated float")
@@ -30,22 +31,26 @@ _LONG_LIST = 64
 
 
 class Column:
-    """The values of one feature, from a run of `Feature` messages with None for each that is missing."""
+    """One feature of many messages: which have it, how many values each has, and all of those."""
 
-    def __init__(self, features: Sequence[Any], dtype: DType, place: Callable[[int], str]) -> None:
-        self._place = place
+    def __init__(self, present: Array, counts: Array, values: Array, place: Callable[[int], str]) -> None:
+        self.present, self.counts, self.values, self._place = present, counts, values, place
+
+    @classmethod
+    def of(cls, features: Sequence[Any], dtype: DType, place: Callable[[int], str]) -> "Column":
+        """From a run of `Feature` messages, with None for each that is missing."""
         wanted, kinds = KINDS[dtype], [None if feature is None else feature.WhichOneof("kind") for feature in features]
         if not set(kinds) <= {wanted, None}:
             row = next(row for row, kind in enumerate(kinds) if kind not in (wanted, None))
             raise ValueError(f"{place(row)} holds {kinds[row]}, and {dtype.name} needs {wanted}")
         lists = [getattr(feature, wanted).value for feature in itertools.compress(features, kinds)]
-        self.present = np.array(kinds, bool)
-        self.counts = np.zeros(len(kinds), np.int64)
-        self.counts[self.present] = lengths = list(map(len, lists))
+        present, counts = np.array(kinds, bool), np.zeros(len(kinds), np.int64)
+        counts[present] = lengths = list(map(len, lists))
         if dtype is not dtypes.string and sum(lengths) > _LONG_LIST * len(lists):
-            self.values = np.concatenate([np.asarray(values, dtype.numpy) for values in lists])
+            values = np.concatenate([np.asarray(values, dtype.numpy) for values in lists])
         else:
-            self.values = np.fromiter(itertools.chain.from_iterable(lists), dtype.numpy, sum(lengths))
+            values = np.fromiter(itertools.chain.from_iterable(lists), dtype.numpy, sum(lengths))
+        return cls(present, counts, values, place)
 
     def _refuse(self, wrong: Array, need: str) -> None:
         if wrong.any():
@@ -56,6 +61,8 @@ class Column:
     def fixed(self, shape: tuple[int, ...], default: Array = None) -> Array:
         """A row of this shape for each message."""
         size = math.prod(shape)
+        if size and not np.count_nonzero(self.counts != size):
+            return self.values.reshape(len(self.counts), *shape)
         if default is not None and not default.size:
             self._refuse(~self.present, "it has no default value")
         self._refuse((self.counts != size) & (default is None or self.present), f"the shape {list(shape)} takes {size}")
@@ -74,14 +81,7 @@ class Column:
 
     def sparse(self) -> list[Array]:
         """The indices, values and shape of a matrix with a row for each message."""
-        shape = np.array([len(self.counts), self.counts.max(initial=0)], np.int64)
-        return [positions(self.counts), self.values, shape]
-
-
-def positions(counts: Array) -> Array:
-    """The row and column of each item, for rows of these lengths."""
-    rows = np.repeat(np.arange(len(counts), dtype=np.int64), counts)
-    return np.stack([rows, np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]], 1)
+        return sparse_rows(self.values, self.counts)
 
 
 def padded(items: Array, lengths: Array, padding: Array) -> Array:

@@ -46,7 +46,7 @@ def _split_at_any(xp: ArrayModule, strings: Array, delimiters: Array, *, skip_em
 
 def _split(xp: ArrayModule, strings: Array, separator: Array, *, maxsplit: int) -> list[Array]:
     mark = separator.item() or None
-    rows = [text.split(mark, maxsplit or -1) for text in items_of(strings)]
+    rows = [text.split(mark, maxsplit) if maxsplit else [text] for text in items_of(strings)]
     if not mark and maxsplit > 0:  # Unlike Python, TensorFlow keeps a remainder that is empty.
         rows = [row + [b""] * (len(row) == maxsplit) for row in rows]
     return _tokens(rows)
