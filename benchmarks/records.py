@@ -66,8 +66,12 @@ def time_parsing(make, spec):
         {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string},
     )
     rows = [make(random) for _ in range(BATCH)]
-    messages = [{key: {kind: {"value": values}} for key, (kind, values) in row.items()} for row in rows]
-    batch = np.array([tf.train.Example(features={"feature": m}).SerializeToString() for m in messages], object)
+    messages = [
+        {key: tf.train.Feature(**{kind: {"value": values}}) for key, (kind, values) in row.items()} for row in rows
+    ]
+    batch = np.array(
+        [tf.train.Example(features=tf.train.Features(feature=m)).SerializeToString() for m in messages], object
+    )
     serialized = tf.placeholder(tf.string, [None])
     parsed = tf.parse_example(serialized, {key: spec(len(x), dtypes[kind]) for key, (kind, x) in rows[0].items()})
     with tf.Session() as session:
