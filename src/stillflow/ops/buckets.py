@@ -1,17 +1,16 @@
-"""Ops that make ids from numbers, check them, and find their repeats."""
+"""Ops that make ids from numbers, check them, and merge the rows of those that repeat."""
 
 from typing import Any
 
 import numpy as np
 
-from stillflow.core import dims as dims_
 from stillflow.core import dtypes
+from stillflow.core.apply import apply
 from stillflow.core.registry import Guard, OpDef
 from stillflow.core.spec import Array, ArrayModule, Spec
-from stillflow.ops.common import like_first
-
-_DIRECT_IDS = 1 << 22
-"""Ids below this index a scratch array, of which only the visited part costs anything."""
+from stillflow.core.tensor import Tensor
+from stillflow.ops.common import axes_below, like_first, scatter, shape_of
+from stillflow.ops.searching import first_places
 
 
 def _buckets_shape(x: Spec, *, boundaries: Any) -> Spec:
@@ -50,21 +49,33 @@ OpDef(
 )
 
 
-def _representatives(xp: ArrayModule, ids: Array) -> Array:
-    if xp is np and len(ids) and ids.min() >= 0 and (top := ids.max()) < _DIRECT_IDS:
-        places = np.empty(int(top) + 1, np.int32)
-        places[ids] = np.arange(len(ids), dtype=np.int32)
-        return places[ids]
-    order = xp.argsort(ids)
-    return order[xp.searchsorted(ids[order], ids)].astype(np.int32)
+def _merged(xp: ArrayModule, rows: Array, ids: Array) -> Array:
+    return scatter(xp, xp.zeros_like(rows), first_places(xp, ids), rows, "add")
 
 
-# For each id, the position of one of its occurrences: the same one for all of them. Unlike `Unique`, it keeps the size.
+# The sum of the rows that share an id stands where that id first occurs, and zeros stand in its other places.
 OpDef(
-    "_Representatives",
-    "ids: index",
-    lambda ids: Spec(dtypes.int32, dims_.with_rank(ids.dims, 1, "ids")),
-    _representatives,
+    "_MergeRepeats",
+    "rows: T, ids: index",
+    like_first,
+    _merged,
+    (lambda op, grad: apply("GatherV2", grad, first_occurrences(op.inputs[1]), 0), None),
+    dtypes.NUMBER,
     fresh=True,
-    calls=8,
+    calls=16,
 )
+# The rows as they are, with a gradient that is merged in that way.
+OpDef(
+    "_MergeGradient",
+    "rows: T, ids: index",
+    like_first,
+    lambda xp, rows, ids: rows,
+    (lambda op, grad: apply("_MergeRepeats", grad, op.inputs[1]), None),
+)
+
+
+def first_occurrences(ids: Tensor) -> Any:
+    """For each id, the position where it first occurs."""
+    distinct, groups = apply("Unique", ids, out_idx=dtypes.int32)
+    places = axes_below(shape_of(ids)[0])
+    return apply("GatherV2", apply("UnsortedSegmentMin", places, groups, shape_of(distinct)[0]), groups, 0)

@@ -33,6 +33,7 @@ def alike(*specs: Spec, **_: Any) -> Spec:
 ZERO, ONE = ({dtype.numpy: np.array(number, dtype.numpy) for dtype in dtypes.NUMBER} for number in (0, 1))
 """By NumPy dtype. On a small array, converting a Python number would take as long as the arithmetic."""
 
+_UNSIGNED = {np.dtype(np.int32): np.dtype(np.uint32), np.dtype(np.int64): np.dtype(np.uint64)}
 _UFUNCS = {"add": np.add, "multiply": np.multiply, "min": np.minimum, "max": np.maximum}
 
 
@@ -74,7 +75,20 @@ def index_guard(operand: int, limit: Callable[..., Any], what: str = "indices", 
         bound = np.broadcast_to(limit(*inputs, **attrs), good.shape)[place]
         return f"{what}{list(place) or ''} = {inputs[operand][place]} is not in [0, {bound})"
 
-    return Guard((operand,), lambda xp, *inputs, **attrs: valid(inputs, attrs).all(), explain)
+    def holds(xp: ArrayModule, *inputs: Array, **attrs: Any) -> Array:
+        indices = inputs[operand]
+        if (
+            xp is np
+            and indices.dtype in _UNSIGNED
+            and indices.size
+            and type(bound := limit(*inputs, **attrs)) is int
+            and bound < 1 << 31
+        ):
+            # Seen as unsigned, a negative index is too large.
+            return np.maximum.reduce(indices if skips else indices.view(_UNSIGNED[indices.dtype]), None) < bound
+        return valid(inputs, attrs).all()
+
+    return Guard((operand,), holds, explain)
 
 
 # Graph building, for gradient rules and composite ops

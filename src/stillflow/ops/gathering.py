@@ -29,7 +29,7 @@ def take(xp: ArrayModule, params: Array, indices: Array, axis: int = 0) -> Array
     if not params.shape[axis]:
         axis %= params.ndim
         return xp.zeros(dims_.splice(params.shape, axis, *indices.shape), params.dtype)
-    return xp.take(params, indices, axis, mode="clip")
+    return params.take(indices, axis, mode="clip") if xp is np else xp.take(params, indices, axis, mode="clip")
 
 
 def _gather_gradient(op: Operation, grad: Tensor) -> Tensor | IndexedSlices:

@@ -11,6 +11,9 @@ from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops.common import axes_below, join, reshape_like, shape_of
 
+_DIRECT_IDS = 1 << 22
+"""Integers below this index a scratch array, of which only the visited part costs anything."""
+
 OpDef(
     "Where",
     "input: T",
@@ -26,8 +29,21 @@ def _unique_shape(x: Spec, *, out_idx: DType) -> list[Spec]:
     return [Spec(x.dtype, (None,)), Spec(out_idx, dims_.with_rank(x.dims, 1, "the input"))]
 
 
+def first_places(xp: ArrayModule, ids: Array) -> Array:
+    """For each of a vector's integers, the position where it first occurs."""
+    if xp is np and len(ids) and ids.min() >= 0 and (top := int(ids.max())) < _DIRECT_IDS:
+        places = np.empty(top + 1, np.int32)
+        places[ids[::-1]] = np.arange(len(ids) - 1, -1, -1, dtype=np.int32)
+        return places.take(ids)
+    order = xp.argsort(ids, stable=True)
+    return order[xp.searchsorted(ids[order], ids)]
+
+
 def _unique(xp: ArrayModule, x: Array, *, out_idx: DType) -> tuple[Array, Array]:
     """The distinct values in the order first seen, and each element's place among them."""
+    if x.dtype.kind == "i":
+        is_first = (first := first_places(np, x)) == np.arange(len(x))
+        return x[is_first], (is_first.cumsum(dtype=out_idx.numpy) - 1).take(first)
     _, first, inverse = np.unique(x, return_index=True, return_inverse=True, equal_nan=False)
     order = first.argsort()
     return x[first[order]], order.argsort().astype(out_idx.numpy)[inverse]

@@ -149,6 +149,12 @@ class VocabularyListCategoricalColumn(_WithVocabulary):
     def num_buckets(self) -> int:  # type: ignore[override]
         return len(self.vocabulary_list) + self.num_oov_buckets
 
+    def transform(self, inputs: Inputs) -> Values:
+        if self.default_value >= 0 or self.num_oov_buckets or not {"", b"", -1}.isdisjoint(self.vocabulary_list):
+            return super().transform(inputs)
+        # The table has no id for a blank anyway.
+        return replace(given := self._given(inputs), values=self._ids(given, inputs))
+
     def _table(self, **options: Any) -> Any:
         return vocabularies.index_table_from_tensor(self.vocabulary_list, dtype=self._key_dtype, **options)
 

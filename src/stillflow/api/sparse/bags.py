@@ -54,22 +54,21 @@ def combine_rows(data: Tensor, places: Any, segments: Any, weights: Any, combine
 
 
 def look_up_once(table: Any, ids: Tensor, strategy: str, max_norm: TensorLike, keeps_size: bool) -> tuple[Any, Any]:
-    """Embeddings, and where each id's is among them.
+    """Embeddings, and where each id's is among them. With `keeps_size` that is the id's own place, given as None.
 
-    All occurrences of an id share one, so that the gradient has their sum in one slice, as clipping by norm needs.
-    With `keeps_size` the other occurrences keep slices of zeros.
+    The gradient has the sum for all occurrences of an id in one slice, as clipping by norm needs.
     """
-    if keeps_size and not releases.REPEATED_ROWS_UPDATE_SEPARATELY:
-        places = apply("_Representatives", ids)
-    else:
+    places = None
+    if not keeps_size or releases.REPEATED_ROWS_UPDATE_SEPARATELY:
         ids, places = indexing.unique(ids)
     found = nn.embedding_lookup(table, ids, strategy, max_norm=max_norm)
+    found = apply("_MergeGradient", found, ids) if places is None else found
     return cast(found, dtypes.float32) if found.dtype is dtypes.float16 else found, places
 
 
-def _rows_at(found: Tensor, places: Tensor) -> Any:
+def _rows_at(found: Tensor, places: Tensor | None) -> Any:
     # Reshaping makes the gradient of the gather dense, which sums the repeats.
-    return indexing.gather(arrays.reshape(found, arrays.shape(found)), places)
+    return found if places is None else indexing.gather(arrays.reshape(found, arrays.shape(found)), places)
 
 
 def embed(
@@ -90,10 +89,6 @@ def embed(
     if single and weights is None and default_id is None:
         result = _rows_at(*look_up_once(table, ids if complete else math.maximum(ids, 0), strategy, max_norm, True))
         return result if complete else only_where(_by_row(ids >= 0, result), result)
-    if complete and weights is None:
-        return combine_rows(
-            *look_up_once(table, ids, strategy, max_norm, keeps_size), rows, None, combiner, height, None
-        )
     keep = ids >= 0
     if weights is not None and (combiner != "sum" or releases.SUMS_DROP_NEGATIVE_WEIGHTS):
         keep &= weights > 0
@@ -105,6 +100,7 @@ def embed(
     height = math.cast(height, rows.dtype)
     ids, rows = (join(indexing.where_v2(keep, x, other), [other]) for x, other in ((ids, spare), (rows, height)))
     found, places = look_up_once(table, ids, strategy, max_norm, keeps_size)
+    places = constants.range_(arrays.size(ids)) if places is None else places
     if weights is not None:
         weights = math.cast(weights, found.dtype)
         weights = join(indexing.where_v2(keep, weights, one := np.ones((), found.spec.dtype.numpy)), one[None])

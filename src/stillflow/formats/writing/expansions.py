@@ -13,7 +13,8 @@ from stillflow.core.spec import Spec
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.formats.writing import convolutions, updates
 from stillflow.formats.writing.scratch import Rule, theirs
-from stillflow.ops.common import axes_below, cast, join, shape_of, total
+from stillflow.ops.buckets import first_occurrences
+from stillflow.ops.common import cast, join, shape_of, total
 from stillflow.ops.printing import GAP
 from stillflow.ops.sparse import strides
 
@@ -93,15 +94,6 @@ def _sparse_product(rows: Tensor, columns: Tensor, values: Tensor, height: Tenso
     apply("UnsortedSegmentSum", factors * taken, rows, height)
 
 
-def _representatives(ids: Tensor) -> None:
-    distinct, groups = apply("Unique", ids, out_idx=dtypes.int32)
-    count, places = (
-        apply("Size", distinct, out_type=dtypes.int32),
-        axes_below(apply("Size", ids, out_type=dtypes.int32)),
-    )
-    apply("GatherV2", apply("UnsortedSegmentMax", places, groups, count), groups, 0)
-
-
 def _add_patches(shape: Tensor, patches: Tensor, **attrs: Any) -> None:
     """Patches of the cells' numbers say where each value goes. Padding gets -1, which is dropped."""
     size = cast(apply("Prod", shape, 0, keep_dims=False), dtypes.int32)
@@ -145,7 +137,8 @@ _RULES: dict[str, Rule] = {
     "_IdsInRange": lambda ids, rows, *, column, limit: _checked(
         ids, (ids >= 0) & (ids < limit), f"the column {column!r} has an id that is not in [0, {limit})", ids
     ),
-    "_Representatives": _representatives,
+    "_MergeGradient": lambda rows, ids: apply("Identity", rows),
+    "_MergeRepeats": lambda rows, ids: apply("UnsortedSegmentSum", rows, first_occurrences(ids), shape_of(ids)[0]),
     "_KnownLabels": lambda ids, labels, *, classes: _checked(
         ids, (ids >= 0) & (ids <= classes - 1), f"a label is not one of the {classes} classes:", labels
     ),
