@@ -57,6 +57,7 @@ keras.utils   python.keras.utils.{generic_utils,np_utils,data_utils,layer_utils,
 contrib.layers contrib.layers.python.layers contrib.layers.python.layers.{layers,initializers,regularizers,optimizers}
 contrib.framework contrib.framework.python.{ops,framework} contrib.framework.python.ops.variables
 contrib.rnn   contrib.rnn.python.ops.{core_rnn,core_rnn_cell,core_rnn_cell_impl,rnn,rnn_cell,lstm_ops}
+contrib.metrics contrib.metrics.python.ops.{metric_ops,confusion_matrix_ops}
 contrib.crf   contrib.crf.python.ops.crf
 contrib.eager contrib.eager.python.tfe
 """

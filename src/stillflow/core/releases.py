@@ -70,6 +70,7 @@ SUMS_DROP_NEGATIVE_WEIGHTS = Behaviour(last=(1, 7))
 FROZEN_LAYERS_UPDATE = Behaviour(last=(1, 5))
 FIRST_DISTRIBUTIONS = Behaviour(last=(1, 0))
 """The distributions of before their rewrite, which differ in some results, in how they draw, and in op counts."""
+MANY_CLASSES_HAVE_AN_AUC = Behaviour(first=(1, 0), last=(1, 0))
 STATES_ARE_TUPLES = Behaviour(first=(0, 11))
 CELLS_OWN_THEIR_WEIGHTS = Behaviour(first=(1, 2))
 CALLS_ARE_CONVERTED = Behaviour(first=(1, 14))

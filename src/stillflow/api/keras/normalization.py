@@ -4,11 +4,13 @@ from typing import Any
 
 from stillflow.api import arrays, math, nn
 from stillflow.api.arguments import as_list, counting, refuse
+from stillflow.api.framework import group
 from stillflow.api.keras import backend
 from stillflow.api.keras.input_spec import InputSpec
 from stillflow.api.keras.layer import BuiltIn
 from stillflow.api.namespace import export, named
 from stillflow.api.normalization import batch_normalization
+from stillflow.api.partitioned_variables import PartitionedVariable
 from stillflow.api.variables import VariableAggregation, VariableSynchronization
 from stillflow.core import dtypes, releases
 from stillflow.core.apply import convert
@@ -139,6 +141,8 @@ class BatchNormalization(_Normalization):
     def _follow(self, average: Any, value: Any) -> Any:
         with get_default_graph().name_scope("AssignMovingAvg") as scope:
             step = (average - value) * (1.0 - self.momentum)
+            if isinstance(average, PartitionedVariable):
+                return group(average.assign_sub(step))
             if average.is_resource:
                 return average.assign_sub(step, read_value=False)
             return average.assign_sub(step, name=scope)

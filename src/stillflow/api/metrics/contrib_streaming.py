@@ -15,7 +15,7 @@ from stillflow.core import dtypes
 from stillflow.core.apply import convert
 from stillflow.core.graph import op_scope
 
-_HOMES = ("contrib.metrics", "contrib.slim.metrics", "contrib.metrics.python.ops.metric_ops")
+_HOMES = ("contrib.metrics", "contrib.slim.metrics")
 
 
 def _export(function: Any, name: str | None = None) -> Any:

@@ -1,0 +1,1 @@
+"""The ready-made linear and neural estimators, and the heads that end them."""
