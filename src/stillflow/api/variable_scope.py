@@ -162,6 +162,11 @@ class _Directory:
         self.position = _Position()
 
 
+def known_variables() -> dict[str, Any]:
+    """What `get_variable` has made in the default graph, by name."""
+    return _directory().variables | _directory().partitioned
+
+
 def _directory() -> _Directory:
     holder: list[_Directory] = get_default_graph().get_collection_ref(_Directory)
     if not holder:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from stillflow.api import namespace
 from stillflow.api.arguments import counting
 from stillflow.api.estimator import inputs
 from stillflow.api.estimator.contrib_learn_spec import paths
@@ -115,7 +114,8 @@ def as_input_fn(x: Any, y: Any, input_fn: Any, batch_size: int | None, is_traini
 @export(*paths("estimators.estimator", "infer_real_valued_columns_from_input_fn"))
 def infer_real_valued_columns_from_input_fn(input_fn: Callable[[], Any]) -> list[Any]:
     """A real-valued column for each feature that the function gives."""
-    real_valued_column = namespace.module("compat.v1").contrib.layers.real_valued_column
+    from stillflow.api.feature_column.contrib_layers_columns import real_valued_column
+
     with Graph().as_default():
         features = found[0] if isinstance(found := input_fn(), tuple) else found
     named = features if isinstance(features, Mapping) else {"": features}

@@ -9,8 +9,9 @@ from tensorboard.compat.proto import types_pb2
 from stillflow.api.checkpoints import transfer
 from stillflow.api.framework import group, init_scope
 from stillflow.api.namespace import export
+from stillflow.api.partitioned_variables import PartitionedVariable
 from stillflow.api.train.saver import Saver, handles_by_name
-from stillflow.api.variable_scope import _directory
+from stillflow.api.variable_scope import known_variables
 from stillflow.api.variables import Variable, global_variables
 from stillflow.core import errors
 from stillflow.core.apply import apply
@@ -20,6 +21,7 @@ from stillflow.formats.checkpoints import state
 from stillflow.formats.checkpoints.matching import keys_for, match
 from stillflow.formats.checkpoints.reader import Reader
 from stillflow.formats.checkpoints.reading import open_checkpoint
+from stillflow.formats.checkpoints.slices import Slice
 from stillflow.formats.files import local
 
 _HOMES = "train", "pywrap_tensorflow", "python.pywrap_tensorflow", "python.training.training"
@@ -88,22 +90,35 @@ def list_variables(ckpt_dir_or_file: Any) -> list[tuple[str, list[int]]]:
     return sorted(load_checkpoint(ckpt_dir_or_file).get_variable_to_shape_map().items())
 
 
+def whole_name(variable: Variable) -> str:
+    """The name that a variable is saved under, which the parts of a partitioned one share."""
+    return variable._save_slice_info.full_name if variable._save_slice_info else variable.op.name
+
+
 def _assigned(assignment_map: Any) -> list[tuple[str, Variable]]:
-    """Each variable that the map covers, after its name in the checkpoint."""
-    known, pairs = _directory().variables, []
+    """Each variable, or part of one, that the map covers, after its name in the checkpoint."""
+    known, pairs = known_variables(), []
     for stored, ours in sorted(dict(assignment_map).items()):
-        ours = ours[0] if isinstance(ours, list | tuple) and len(ours) == 1 else ours
-        if not isinstance(ours, Variable | str):
-            raise TypeError(f"{stored!r} must be mapped to a variable or a name, and not to {ours!r}")
-        if isinstance(ours, Variable) or ours in known:
-            pairs.append((stored, ours if isinstance(ours, Variable) else known[ours]))
+        if not isinstance(ours, str) or ours in known:
+            found = known[ours] if isinstance(ours, str) else ours
+            parts = list(found) if isinstance(found, list | tuple | PartitionedVariable) else [found]
+            if not all(isinstance(part, Variable) for part in parts):
+                raise TypeError(f"{stored!r} must be mapped to a variable or a name, and not to {ours!r}")
+            pairs += [(stored, part) for part in parts]
             continue
         if not stored.endswith("/"):
             raise ValueError(f"get_variable has made no {ours!r}; to map one scope to another, end both with a slash")
         scope = ours[: ours.rfind("/") + 1].lstrip("/")
-        inside = (name for name in sorted(known) if name.startswith(scope))
-        pairs += [(stored.lstrip("/") + name.removeprefix(scope), known[name]) for name in inside]
+        for name, variable in sorted(known.items()):
+            if name.startswith(scope) and isinstance(variable, Variable):
+                whole = whole_name(variable) if variable._save_slice_info else name
+                pairs.append((stored.lstrip("/") + whole.removeprefix(scope), variable))
     return pairs
+
+
+def _target(key: str, variable: Variable) -> transfer.Target:
+    target, piece = transfer.Target.of(key, variable.handle), variable._save_slice_info
+    return target._replace(wanted=target.wanted._replace(part=Slice.parse(piece.spec))) if piece else target
 
 
 def _keys(reader: Reader, targets: list[transfer.Target]) -> list[str]:
@@ -117,19 +132,33 @@ def _keys(reader: Reader, targets: list[transfer.Target]) -> list[str]:
 @export(*_paths("init_from_checkpoint"))
 def init_from_checkpoint(ckpt_dir_or_file: Any, assignment_map: Any) -> None:
     """Has initializers read a checkpoint. The map leads from its names or scopes to variables, names or scopes."""
-    reader, pairs = open_checkpoint(_named_or_latest(ckpt_dir_or_file)), _assigned(assignment_map)
-    with reader:
-        keys = _keys(reader, [transfer.Target.of(name, variable.handle) for name, variable in pairs])
+    start_from(ckpt_dir_or_file, _assigned(assignment_map))
+
+
+def start_from(ckpt_dir_or_file: Any, pairs: list[tuple[str, Variable]]) -> None:
+    """Has each variable start with the value that is stored under the name beside it."""
+    with open_checkpoint(path := _named_or_latest(ckpt_dir_or_file)) as reader:
+        keys = _keys(reader, [_target(*pair) for pair in pairs])
     keyed = [(key, variable) for key, (_, variable) in zip(keys, pairs, strict=True)]
-    if eager := [transfer.Target.of(key, variable.handle) for key, variable in keyed if variable.holds_value]:
+    if eager := [_target(key, variable) for key, variable in keyed if variable.holds_value]:
         transfer.restore(reader, eager, None)
     for key, variable in ((key, variable) for key, variable in keyed if not variable.holds_value):
         with variable.graph.as_default(), init_scope():
-            inputs, dtype = (os.fsencode(reader.path), [key], [""]), variable.dtype.base_dtype
-            [value] = apply("RestoreV2", *inputs, dtypes=(dtype,), name="checkpoint_initializer")
-            value.set_shape(variable.shape)
-            variable.initial_value = value
-            variable.initializer = variable.assign(value, read_value=False)
+            piece = variable._save_slice_info
+            start_at(variable, stored_value(path, key, variable.dtype.base_dtype, piece.spec if piece else ""))
+
+
+def stored_value(ckpt_dir_or_file: Any, key: str, dtype: DType, piece: str = "") -> Any:
+    """A tensor that reads a checkpoint when it is run."""
+    inputs = os.fsencode(_named_or_latest(ckpt_dir_or_file)), [key], [piece]
+    return apply("RestoreV2", *inputs, dtypes=(dtype,), name="checkpoint_initializer")[0]
+
+
+def start_at(variable: Variable, value: Any) -> None:
+    """Replaces a variable's initializer."""
+    value.set_shape(variable.shape)
+    variable.initial_value = value
+    variable.initializer = variable.assign(value, read_value=False)
 
 
 @export("contrib.framework.assign_from_checkpoint_fn", "contrib.slim.assign_from_checkpoint_fn")

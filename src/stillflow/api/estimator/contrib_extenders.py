@@ -1,0 +1,144 @@
+"""Functions that make an estimator, an optimizer or a parser's spec out of another thing."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from stillflow.api.clipping import clip_by_global_norm
+from stillflow.api.estimator import calling
+from stillflow.api.estimator.estimator import Estimator
+from stillflow.api.estimator.export_outputs import PredictOutput
+from stillflow.api.estimator.spec import ModeKeys
+from stillflow.api.io_parse_example import FixedLenFeature
+from stillflow.api.namespace import export
+from stillflow.api.sparse.conversion import sparse_tensor_to_dense
+from stillflow.api.train.optimizer import Optimizer
+from stillflow.core import dtypes
+from stillflow.core.sparse_tensor import SparseTensor
+
+
+def _extended(estimator: Estimator, mode_to_change: str, change: Callable[..., Any]) -> Estimator:
+    def model_fn(features: Any, labels: Any, mode: str, config: Any) -> Any:
+        spec = estimator.model_fn(features, labels, mode, config)
+        return change(spec, features, labels, config) if mode == mode_to_change else spec
+
+    extended = Estimator(model_fn, config=estimator.config, warm_start_from=estimator._warm_start_settings)
+    vars(extended)["_call_input_fn"] = estimator._call_input_fn  # Input functions get the params that they got before.
+    return extended
+
+
+@export("estimator.add_metrics", "contrib.estimator.add_metrics")
+def add_metrics(estimator: Estimator, metric_fn: Callable[..., Any]) -> Estimator:
+    """An estimator with more metrics, from a function of any of features, labels, predictions and config."""
+    if strange := calling.declared(metric_fn).keys() - {"features", "labels", "predictions", "config"}:
+        raise ValueError(f"metric_fn may take features, labels, predictions and config, but not {sorted(strange)}")
+
+    def add(spec: Any, features: Any, labels: Any, config: Any) -> Any:
+        more = calling.call(metric_fn, features=features, labels=labels, predictions=spec.predictions, config=config)
+        return spec._replace(eval_metric_ops={**spec.eval_metric_ops, **more})
+
+    return _extended(estimator, ModeKeys.EVAL, add)
+
+
+@export("contrib.estimator.forward_features")
+def forward_features(estimator: Estimator, keys: Any = None, sparse_default_values: Any = None) -> Estimator:
+    """An estimator whose predictions include some of the features, or all of them."""
+
+    def dense(key: str, features: Any) -> Any:
+        if key not in features:
+            raise ValueError(f"there is no feature {key!r} to forward, only {sorted(features)}")
+        if not isinstance(feature := features[key], SparseTensor):
+            return feature
+        if key not in (sparse_default_values or {}):
+            raise ValueError(f"the feature {key!r} is sparse, so sparse_default_values needs an entry for it")
+        return sparse_tensor_to_dense(feature, sparse_default_values[key])
+
+    def add(spec: Any, features: Any, *_: Any) -> Any:
+        if not isinstance(spec.predictions, Mapping):
+            raise ValueError("features can only be added to predictions that are a dictionary")
+        more = {key: dense(key, features) for key in ([keys] if isinstance(keys, str) else keys or features)}
+        if taken := more.keys() & spec.predictions.keys():
+            raise ValueError(f"the predictions have {sorted(taken)} already")
+        outputs = dict(spec.export_outputs or {})
+        for name in ("predict", "serving_default"):
+            if isinstance(outputs.get(name), PredictOutput):
+                outputs[name] = PredictOutput(outputs[name].outputs | more)
+        return spec._replace(predictions={**spec.predictions, **more}, export_outputs=outputs)
+
+    return _extended(estimator, ModeKeys.PREDICT, add)
+
+
+class WrappedOptimizer(Optimizer):
+    """Leaves all the work to another optimizer."""
+
+    def __init__(self, inner: Any, name: str) -> None:
+        if not isinstance(inner, Optimizer):
+            raise TypeError(f"expected an optimizer of tf.train, not {inner!r}")
+        super().__init__(False, name)
+        self._inner: Any = inner
+
+    def compute_gradients(self, *args: Any, **kwargs: Any) -> Any:
+        return self._inner.compute_gradients(*args, **kwargs)
+
+    def apply_gradients(self, grads_and_vars: Any, global_step: Any = None, name: str | None = None) -> Any:
+        return self._inner.apply_gradients(grads_and_vars, global_step, name)
+
+    def get_slot(self, *args: Any, **kwargs: Any) -> Any:
+        return self._inner.get_slot(*args, **kwargs)
+
+    def get_slot_names(self) -> Any:
+        return self._inner.get_slot_names()
+
+    def variables(self) -> Any:
+        return self._inner.variables()
+
+
+class _Clipping(WrappedOptimizer):
+    def __init__(self, inner: Any, clip_norm: Any) -> None:
+        super().__init__(inner, "ClipByNorm" + inner.get_name())
+        self._clip_norm = clip_norm
+
+    def apply_gradients(self, grads_and_vars: Any, global_step: Any = None, name: str | None = None) -> Any:
+        gradients, variables = zip(*grads_and_vars, strict=True)
+        clipped, _ = clip_by_global_norm(gradients, self._clip_norm)
+        return super().apply_gradients(list(zip(clipped, variables, strict=True)), global_step, name)
+
+
+@export("contrib.estimator.clip_gradients_by_norm")
+def clip_gradients_by_norm(optimizer: Optimizer, clip_norm: Any) -> Optimizer:
+    """An optimizer that clips the gradients by their global norm before it applies them."""
+    return _Clipping(optimizer, clip_norm)
+
+
+@export("estimator.regressor_parse_example_spec")
+def regressor_parse_example_spec(
+    feature_columns: Any,
+    label_key: str,
+    label_dtype: Any = dtypes.float32,
+    label_default: Any = None,
+    label_dimension: int = 1,
+    weight_column: Any = None,
+) -> dict[str, Any]:
+    """What `tf.parse_example` is to read for the columns, the label and the weight."""
+    from stillflow.api.feature_column.models import make_parse_example_spec
+    from stillflow.api.feature_column.numeric import numeric_column
+
+    weights = [numeric_column(weight_column) if isinstance(weight_column, str) else weight_column]
+    spec = dict(make_parse_example_spec(feature_columns))
+    label = {label_key: FixedLenFeature((label_dimension,), label_dtype, label_default)}
+    for more in (label, {} if weight_column is None else make_parse_example_spec(weights)):
+        if taken := more.keys() & spec.keys():
+            raise ValueError(f"{min(taken)!r} cannot be a label or a weight, since it is used already")
+        spec |= more
+    return spec
+
+
+@export("estimator.classifier_parse_example_spec")
+def classifier_parse_example_spec(
+    feature_columns: Any,
+    label_key: str,
+    label_dtype: Any = dtypes.int64,
+    label_default: Any = None,
+    weight_column: Any = None,
+) -> dict[str, Any]:
+    """What `tf.parse_example` is to read for the columns, the class and the weight."""
+    return regressor_parse_example_spec(feature_columns, label_key, label_dtype, label_default, 1, weight_column)
