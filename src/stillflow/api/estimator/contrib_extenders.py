@@ -10,7 +10,7 @@ from stillflow.api.estimator.export_outputs import PredictOutput
 from stillflow.api.estimator.spec import ModeKeys
 from stillflow.api.io_parse_example import FixedLenFeature
 from stillflow.api.namespace import export
-from stillflow.api.sparse.conversion import sparse_tensor_to_dense
+from stillflow.api.sparse.conversion import to_dense
 from stillflow.api.train.optimizer import Optimizer
 from stillflow.core import dtypes
 from stillflow.core.sparse_tensor import SparseTensor
@@ -50,7 +50,7 @@ def forward_features(estimator: Estimator, keys: Any = None, sparse_default_valu
             return feature
         if key not in (sparse_default_values or {}):
             raise ValueError(f"the feature {key!r} is sparse, so sparse_default_values needs an entry for it")
-        return sparse_tensor_to_dense(feature, sparse_default_values[key])
+        return to_dense(feature, sparse_default_values[key])
 
     def add(spec: Any, features: Any, *_: Any) -> Any:
         if not isinstance(spec.predictions, Mapping):

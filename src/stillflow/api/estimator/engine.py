@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from stillflow.api import framework, namespace, summary, tf_logging
+from stillflow.api import framework, summary, tf_logging
 from stillflow.api.arguments import counting
 from stillflow.api.estimator import calling, results
 from stillflow.api.estimator.run_config import RunConfig
@@ -148,9 +148,11 @@ class Engine:
         if not callable(input_fn):
             raise TypeError(f"input_fn must be a function that builds the input, not {input_fn!r}")
         found, hooks = self._call_input_fn(input_fn, mode), []
-        if hasattr(found, "element_spec") and hasattr(found, "batch"):
+        if hasattr(found, "element_spec") and hasattr(found, "batch"):  # Asking so spares others the import of tf.data.
+            from stillflow.api.data.iterators import make_initializable_iterator
+
             with counting(8):
-                iterator = namespace.module("compat.v1").data.make_initializable_iterator(found)
+                iterator = make_initializable_iterator(found)
                 found, hooks = iterator.get_next(), [_StartInput(iterator.initializer)]
         if found is None:
             raise ValueError("input_fn returned nothing")

@@ -14,7 +14,7 @@ from stillflow.api.namespace import export
 _OFFERED = "features", "labels", "mode", "params", "config"
 
 
-@export("estimator.Estimator", "python.estimator.estimator.Estimator")
+@export("estimator.Estimator")
 class Estimator(Engine):
     """Trains, evaluates, runs and exports the model that `model_fn` builds, and keeps it in `model_dir`."""
 

@@ -27,10 +27,6 @@ from stillflow.formats import atomic, files
 _Fields = collections.namedtuple("_Fields", "features receiver_tensors receiver_tensors_alternatives")
 
 
-def _paths(name: str) -> tuple[str, str]:
-    return f"estimator.export.{name}", f"python.estimator.export.export.{name}"
-
-
 def _received(tensors: Any, alternatives: Any) -> tuple[Any, Any]:
     if not isinstance(alternatives, Mapping | None):
         raise ValueError(f"receiver_tensors_alternatives must be a dictionary, not {alternatives!r}")
@@ -38,7 +34,7 @@ def _received(tensors: Any, alternatives: Any) -> tuple[Any, Any]:
     return named_tensors(tensors, "input", "receiver"), others
 
 
-@export(*_paths("ServingInputReceiver"))
+@export("estimator.export.ServingInputReceiver")
 class ServingInputReceiver(_Fields):
     """The tensors that a server feeds, and the dictionary of features that the model gets from them."""
 
@@ -47,7 +43,7 @@ class ServingInputReceiver(_Fields):
         return super().__new__(cls, features, *_received(receiver_tensors, receiver_tensors_alternatives))
 
 
-@export(*_paths("TensorServingInputReceiver"))
+@export("estimator.export.TensorServingInputReceiver")
 class TensorServingInputReceiver(_Fields):
     """`ServingInputReceiver` for a model whose features are one tensor."""
 
@@ -56,7 +52,7 @@ class TensorServingInputReceiver(_Fields):
         return super().__new__(cls, features, *_received(receiver_tensors, receiver_tensors_alternatives))
 
 
-@export(*_paths("build_parsing_serving_input_receiver_fn"))
+@export("estimator.export.build_parsing_serving_input_receiver_fn")
 def build_parsing_serving_input_receiver_fn(
     feature_spec: Any, default_batch_size: int | None = None
 ) -> Callable[[], ServingInputReceiver]:
@@ -69,7 +65,7 @@ def build_parsing_serving_input_receiver_fn(
     return receive
 
 
-@export(*_paths("build_raw_serving_input_receiver_fn"))
+@export("estimator.export.build_raw_serving_input_receiver_fn")
 def build_raw_serving_input_receiver_fn(
     features: Mapping[str, Any], default_batch_size: int | None = None
 ) -> Callable[[], ServingInputReceiver]:

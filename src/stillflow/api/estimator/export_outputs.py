@@ -11,10 +11,6 @@ from stillflow.core.operand import Symbolic
 from stillflow.core.sparse_tensor import SparseTensor
 
 
-def _paths(name: str) -> tuple[str, str]:
-    return f"estimator.export.{name}", f"python.estimator.export.export_output.{name}"
-
-
 def named_tensors(tensors: Any, default_key: str, role: str) -> dict[Any, Any]:
     """A dictionary of tensors, from one or from a lone tensor."""
     named = dict(tensors) if isinstance(tensors, Mapping) else {default_key: tensors}
@@ -34,7 +30,7 @@ def _is_float(tensor: Any) -> bool:
     return isinstance(tensor, Symbolic) and tensor.dtype.is_floating
 
 
-@export(*_paths("ExportOutput"))
+@export("estimator.export.ExportOutput")
 class ExportOutput(abc.ABC):
     """The outputs of one signature."""
 
@@ -43,7 +39,7 @@ class ExportOutput(abc.ABC):
         """The signature that leads from these inputs to the outputs. ValueError if the inputs do not suit."""
 
 
-@export(*_paths("PredictOutput"))
+@export("estimator.export.PredictOutput")
 class PredictOutput(ExportOutput):
     """Any tensors, under any names."""
 
@@ -54,7 +50,7 @@ class PredictOutput(ExportOutput):
         return signatures.predict_signature_def(receiver_tensors, self.outputs)
 
 
-@export(*_paths("ClassificationOutput"))
+@export("estimator.export.ClassificationOutput")
 class ClassificationOutput(ExportOutput):
     """The names of classes, their scores, or both."""
 
@@ -71,7 +67,7 @@ class ClassificationOutput(ExportOutput):
         return signatures.classification_signature_def(_examples(receiver_tensors), self.classes, self.scores)
 
 
-@export(*_paths("RegressionOutput"))
+@export("estimator.export.RegressionOutput")
 class RegressionOutput(ExportOutput):
     """A number for each example."""
 

@@ -11,11 +11,7 @@ from stillflow.api.estimator.export import keep_latest
 from stillflow.api.namespace import export
 
 
-def _paths(name: str) -> tuple[str, str]:
-    return f"estimator.{name}", f"python.estimator.exporter.{name}"
-
-
-@export(*_paths("Exporter"))
+@export("estimator.Exporter")
 class Exporter(abc.ABC):
     """Something to do with each checkpoint that has been evaluated."""
 
@@ -31,7 +27,7 @@ class Exporter(abc.ABC):
         """The folder that was written, or None."""
 
 
-@export(*_paths("LatestExporter"))
+@export("estimator.LatestExporter")
 class LatestExporter(Exporter):
     """Exports every time, and keeps the newest few."""
 
@@ -65,7 +61,7 @@ class LatestExporter(Exporter):
         return folder
 
 
-@export(*_paths("FinalExporter"))
+@export("estimator.FinalExporter")
 class FinalExporter(LatestExporter):
     """Exports once, when training has reached `max_steps`."""
 
@@ -82,7 +78,7 @@ def _has_less_loss(best_eval_result: Any, current_eval_result: Any) -> Any:
     return current_eval_result["loss"] < best_eval_result["loss"]
 
 
-@export(*_paths("BestExporter"))
+@export("estimator.BestExporter")
 class BestExporter(LatestExporter):
     """Exports a model that is better than all before it, including those that earlier runs evaluated."""
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stillflow.api.arguments import counting
-from stillflow.api.namespace import export
+from stillflow.api.namespace import export, named
 from stillflow.core import dtypes
 from stillflow.core.arrays import constant_array
 from stillflow.core.graph import get_default_graph
@@ -22,8 +22,8 @@ def columns_of(values: Any, role: str) -> dict[str, Array]:
     if values is None:
         return {}
     columns = {}
-    named = {f"{role}[{key!r}]": values[key] for key in values} if _has_keys(values) else {role: values}
-    for name, value in named.items():
+    given = {f"{role}[{key!r}]": values[key] for key in values} if _has_keys(values) else {role: values}
+    for name, value in given.items():
         try:
             is_ready = isinstance(value, np.ndarray) and value.dtype.kind in "biufc" and value.dtype.isnative
             columns[name] = np.asarray(value) if is_ready else constant_array(value)
@@ -106,7 +106,7 @@ def _input_fn(x: Any, y: Any, size: int, epochs: int | None, shuffle: Any, threa
     return input_fn
 
 
-@export("estimator.inputs.numpy_input_fn", "python.estimator.inputs.numpy_io.numpy_input_fn")
+@export("estimator.inputs.numpy_input_fn")
 def numpy_input_fn(
     x: Any,
     y: Any = None,
@@ -122,7 +122,7 @@ def numpy_input_fn(
     return _input_fn(x, y, batch_size, num_epochs, shuffle, num_threads)
 
 
-@export("estimator.inputs.pandas_input_fn", "python.estimator.inputs.pandas_io.pandas_input_fn")
+@export("estimator.inputs.pandas_input_fn")
 def pandas_input_fn(
     x: Any,
     y: Any = None,
@@ -153,12 +153,12 @@ def _shuffling(function: Any) -> None:
         num_epochs: Any = 1,
         shuffle: bool = True,
         *more: Any,
-        **named: Any,
+        **options: Any,
     ) -> Any:
-        """As in `tf.estimator.inputs`, but it shuffles unless told not to."""
-        return function(x, y, batch_size, num_epochs, shuffle, *more, **named)
+        return function(x, y, batch_size, num_epochs, shuffle, *more, **options)
 
-    export(*(f"contrib.learn.{home}.{function.__name__}" for home in ("io", "python.learn.learn_io")))(shuffling)
+    paths = (f"contrib.learn.{home}.{function.__name__}" for home in ("io", "python.learn.learn_io"))
+    named(shuffling, "As in `tf.estimator.inputs`, but it shuffles unless told not to.", *paths)
 
 
 _shuffling(numpy_input_fn)

@@ -23,7 +23,7 @@ def _environment() -> Any:
     return settings
 
 
-@export("estimator.RunConfig", "python.estimator.run_config.RunConfig")
+@export("estimator.RunConfig")
 class RunConfig:
     """The settings of an estimator's runs. They all take place in this process, which is the chief."""
 

@@ -15,7 +15,7 @@ from stillflow.core.operand import Symbolic
 from stillflow.core.tensor import Operation
 
 
-@export("estimator.ModeKeys", "python.estimator.model_fn.ModeKeys")
+@export("estimator.ModeKeys")
 class ModeKeys:
     """The purposes for which a model is built."""
 
@@ -70,7 +70,7 @@ _Fields = collections.namedtuple(
 )
 
 
-@export("estimator.EstimatorSpec", "python.estimator.model_fn.EstimatorSpec")
+@export("estimator.EstimatorSpec")
 class EstimatorSpec(_Fields):
     """The parts of a model that one mode needs."""
 

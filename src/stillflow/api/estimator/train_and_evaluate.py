@@ -14,17 +14,13 @@ from stillflow.api.train.saver_hooks import CheckpointSaverListener
 from stillflow.api.train.session_run_hook import SecondOrStepTimer
 
 
-def _paths(name: str) -> tuple[str, str]:
-    return f"estimator.{name}", f"python.estimator.training.{name}"
-
-
 def _expect(role: str, value: Any, kind: Any) -> Any:
     if not isinstance(value, kind):
         raise TypeError(f"{role} must be a {kind.__name__}, not {value!r}")
     return value
 
 
-@export(*_paths("TrainSpec"))
+@export("estimator.TrainSpec")
 class TrainSpec(collections.namedtuple("TrainSpec", "input_fn max_steps hooks")):
     """What to train on, and up to which step."""
 
@@ -36,7 +32,7 @@ class TrainSpec(collections.namedtuple("TrainSpec", "input_fn max_steps hooks"))
 _Fields = collections.namedtuple("_Fields", "input_fn steps name hooks exporters start_delay_secs throttle_secs")
 
 
-@export(*_paths("EvalSpec"))
+@export("estimator.EvalSpec")
 class EvalSpec(_Fields):
     """What to evaluate on, at most once in `throttle_secs`, and what to export then."""
 
@@ -88,7 +84,7 @@ class _Evaluator(CheckpointSaverListener):
         self.outcome = metrics, exports
 
 
-@export(*_paths("train_and_evaluate"))
+@export("estimator.train_and_evaluate")
 def train_and_evaluate(estimator: Estimator, train_spec: TrainSpec, eval_spec: EvalSpec) -> tuple[Any, Any]:
     """The last evaluation's results and its exports. Both are None if there was nothing left to train."""
     _expect("estimator", estimator, Estimator)

@@ -17,11 +17,11 @@ from stillflow.core import errors
 from stillflow.core.apply import apply
 from stillflow.core.dtypes import DType
 from stillflow.core.narrow import as_fetched
+from stillflow.core.spec import Spec
 from stillflow.formats.checkpoints import state
 from stillflow.formats.checkpoints.matching import keys_for, match
 from stillflow.formats.checkpoints.reader import Reader
 from stillflow.formats.checkpoints.reading import open_checkpoint
-from stillflow.formats.checkpoints.slices import Slice
 from stillflow.formats.files import local
 
 _HOMES = "train", "pywrap_tensorflow", "python.pywrap_tensorflow", "python.training.training"
@@ -116,9 +116,12 @@ def _assigned(assignment_map: Any) -> list[tuple[str, Variable]]:
     return pairs
 
 
+def _piece(variable: Variable) -> str:
+    return variable._save_slice_info.spec if variable._save_slice_info else ""
+
+
 def _target(key: str, variable: Variable) -> transfer.Target:
-    target, piece = transfer.Target.of(key, variable.handle), variable._save_slice_info
-    return target._replace(wanted=target.wanted._replace(part=Slice.parse(piece.spec))) if piece else target
+    return transfer.Target.of(transfer.Key(key, _piece(variable)), variable.handle)
 
 
 def _keys(reader: Reader, targets: list[transfer.Target]) -> list[str]:
@@ -144,14 +147,13 @@ def start_from(ckpt_dir_or_file: Any, pairs: list[tuple[str, Variable]]) -> None
         transfer.restore(reader, eager, None)
     for key, variable in ((key, variable) for key, variable in keyed if not variable.holds_value):
         with variable.graph.as_default(), init_scope():
-            piece = variable._save_slice_info
-            start_at(variable, stored_value(path, key, variable.dtype.base_dtype, piece.spec if piece else ""))
+            start_at(variable, stored_value(path, key, variable.handle.spec, _piece(variable)))
 
 
-def stored_value(ckpt_dir_or_file: Any, key: str, dtype: DType, piece: str = "") -> Any:
+def stored_value(ckpt_dir_or_file: Any, key: str, spec: Spec, piece: str = "") -> Any:
     """A tensor that reads a checkpoint when it is run."""
     inputs = os.fsencode(_named_or_latest(ckpt_dir_or_file)), [key], [piece]
-    return apply("RestoreV2", *inputs, dtypes=(dtype,), name="checkpoint_initializer")[0]
+    return apply("RestoreV2", *inputs, dtypes=(spec.dtype,), _dims=spec.dims, name="checkpoint_initializer")[0]
 
 
 def start_at(variable: Variable, value: Any) -> None:

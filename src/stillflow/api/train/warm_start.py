@@ -14,6 +14,7 @@ from stillflow.api.namespace import export
 from stillflow.api.train import checkpoint_reader
 from stillflow.api.variables import Variable
 from stillflow.core.apply import apply
+from stillflow.core.spec import Spec
 from stillflow.formats import files, saved_models
 
 
@@ -35,7 +36,7 @@ _Fields = collections.namedtuple(
 )
 
 
-@export("estimator.WarmStartSettings", "python.estimator.estimator.WarmStartSettings")
+@export("estimator.WarmStartSettings")
 class WarmStartSettings(_Fields):
     """The arguments of `tf.train.warm_start`, for an estimator that has no checkpoint of its own yet."""
 
@@ -109,7 +110,7 @@ def _remap(checkpoint: Any, key: str, parts: list[Variable], info: VocabInfo) ->
         fresh = (
             info.backup_initializer(shape, dtype=dtype) if info.backup_initializer else constants.zeros(shape, dtype)
         )
-        both = arrays.concat([checkpoint_reader.stored_value(checkpoint, key, dtype), fresh], axis)
+        both = arrays.concat([checkpoint_reader.stored_value(checkpoint, key, Spec(dtype, tuple(stored))), fresh], axis)
         whole = apply("GatherV2", both, places, axis)
         for part in parts:
             piece = part._save_slice_info

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stillflow.core import dtypes
+from stillflow.core.dims import Dims
 from stillflow.core.dtypes import DType
 from stillflow.core.registry import OpDef, Rule
 from stillflow.core.spec import Array, ArrayModule, Spec
@@ -50,8 +51,8 @@ def wanted_by(names: Array, slices: Array, types: Sequence[DType]) -> list[Wante
     return [Wanted(name, dtype.base_dtype, None, part) for (name, part), dtype in pairs]
 
 
-def _restore(xp: ArrayModule, path: Array, names: Array, slices: Array, *, dtypes: Any, **_: Any) -> list[Array]:
-    wanted = wanted_by(names, slices, dtypes)
+def _restore(xp: ArrayModule, path: Array, names: Array, slices: Array, *, dtypes: Any, **attrs: Any) -> list[Array]:
+    wanted = [one._replace(dims=attrs.get("_dims")) for one in wanted_by(names, slices, dtypes)]
     with open_checkpoint(_path(path)) as reader:
         return [reader.read(key, one.part) for key, one in zip(match(reader, wanted), wanted, strict=True)]
 
@@ -73,8 +74,9 @@ def _nothing(path: Spec, *_: Spec, **__: Any) -> list[Spec]:
     return []
 
 
-def _restored(*_: Spec, dtypes: Sequence[DType], **__: Any) -> list[Spec]:
-    return [Spec(dtype.base_dtype, None) for dtype in dtypes]
+def _restored(*_: Spec, dtypes: Sequence[DType], _dims: Dims = None, **__: Any) -> list[Spec]:
+    """With `_dims` the op checks the shape itself, so a variable can take the array that was read, uncopied."""
+    return [Spec(dtype.base_dtype, _dims) for dtype in dtypes]
 
 
 def _define(name: str, signature: str, shape: Rule, kernel: Rule) -> None:
