@@ -82,6 +82,7 @@ def _add_collection(message: Any, key: str, items: list[Any], scope: str | None)
         if all(isinstance(item, kinds) for item in items):
             if field == "node_list":
                 items = [graph_edits.unscoped(item.name, scope) for item in items]
+            items = list(map(int, items)) if field == "int64_list" else items  # A message takes no bool for one.
             values = [item.encode() if field == "bytes_list" and isinstance(item, str) else item for item in items]
             getattr(message.collection_def[key], field).value.extend(values)
             return

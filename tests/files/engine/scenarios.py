@@ -174,7 +174,12 @@ def exports_for_examples(tf, folder):
     example = tf.train.Example()
     example.features.feature["x"].float_list.value.extend([1, -2])
     second = served(tf, model.export_savedmodel(folder + "/raw", raw), "all", x=X[:1])
-    return served(tf, first, inputs=[example.SerializeToString()]), second, os.listdir(first + b"/assets.extra/notes"), sorted(spec)
+    return (
+        served(tf, first, inputs=[example.SerializeToString()]),
+        second,
+        os.listdir(first + b"/assets.extra/notes"),
+        sorted(spec),
+    )
 
 
 @scenario(ON_BOTH)
@@ -213,7 +218,10 @@ def starts_parts_warm(tf, folder):
 @scenario(ON_1_15)
 def extends_estimators(tf, folder):
     model = estimator(tf, folder)
-    model.train(batches(tf), [tf.estimator.experimental.InMemoryEvaluatorHook(model, batches(tf), every_n_iter=2)])
+    hook = tf.estimator.experimental.InMemoryEvaluatorHook(
+        model, lambda: tf.data.Dataset.from_tensors(({"x": X}, Y)), every_n_iter=2
+    )
+    model.train(batches(tf), [hook])
     during = summaries(tf, model.eval_dir(), "loss")
     more = tf.estimator.add_metrics(
         model, lambda features, labels: {"x": tf.metrics.mean(features["x"], labels[:, None])}

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from stillflow.api.arguments import as_list, refuse
+from stillflow.api.arguments import refuse
 from stillflow.api.estimator import calling
 from stillflow.api.estimator.contrib_learn_monitors import ValidationMonitor, as_hooks
 from stillflow.api.estimator.contrib_learn_spec import paths
@@ -59,6 +59,10 @@ def make_export_strategy(
     return ExportStrategy("Servo", export_fn, strip_default_attrs)
 
 
+def _listed(strategies: Any) -> list[ExportStrategy]:
+    return [strategies] if isinstance(strategies, ExportStrategy) else list(strategies or ())
+
+
 @export(*paths("experiment", "Experiment"))
 class Experiment:
     """An estimator with its inputs. All of it runs in this process, so the delays that wait for others do not apply."""
@@ -101,14 +105,14 @@ class Experiment:
         self._evaluation |= {"metrics": eval_metrics} if eval_metrics else {}
         self._frequency, self._local_frequency = min_eval_frequency, local_eval_frequency
         self._stretch = train_steps_per_iteration or (max(train_steps // 10, 1) if train_steps else 1000)
-        self._strategies = as_list(export_strategies or [])
+        self._strategies = _listed(export_strategies)
 
     def extend_train_hooks(self, additional_hooks: Any) -> None:
         self._monitors += additional_hooks
 
     def reset_export_strategies(self, new_export_strategies: Any = None) -> list[ExportStrategy]:
         """Replaces the strategies, and returns the old ones."""
-        old, self._strategies = self._strategies, as_list(new_export_strategies or [])
+        old, self._strategies = self._strategies, _listed(new_export_strategies)
         return old
 
     def _train(self, monitors: list[Any], **steps: Any) -> Any:

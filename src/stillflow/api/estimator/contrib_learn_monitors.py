@@ -274,12 +274,13 @@ class RunHookAdapterForMonitors(SessionRunHook):
     def before_run(self, run_context: Any) -> Any:
         if self._step is None:
             self._step = int(run_context.session.run(self._counter)) + 1
-        self._asked = [list(monitor.step_begin(self._step) or ()) for monitor in self._monitors]
-        return SessionRunArgs([[self._graph.as_graph_element(_tensor_name(x)) for x in one] for one in self._asked])
+        self._asked = [item for monitor in self._monitors for item in monitor.step_begin(self._step) or ()]
+        return SessionRunArgs([self._graph.as_graph_element(_tensor_name(item)) for item in self._asked])
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
-        for monitor, asked, values in zip(self._monitors, self._asked, run_values.results, strict=True):
-            if monitor.step_end(self._step, dict(zip(asked, values, strict=True))):
+        outputs = dict(zip(self._asked, run_values.results, strict=True))
+        for monitor in self._monitors:
+            if monitor.step_end(self._step, outputs):
                 run_context.request_stop()
         for monitor in self._monitors:
             monitor.post_step(self._step, run_context.session)
