@@ -134,11 +134,20 @@ class Queue:
                 raise
         return taken
 
+    def take_at_hand(self, most: int) -> list[Element]:
+        """One element, and as many more as need no wait."""
+        first = self.take(1)
+        with self._turn, self.changed:
+            while count := min(most - len(first), self._available()):
+                first += self._remove(count)
+                self._admit()
+        return first
+
     def _take_some(self, taken: list[Element], count: int, allows_fewer: bool) -> bool:
         missing, supply = count - len(taken), self.supply
         # In the middle of a program the session can start no other run.
         if supply and not self._line and resources.run.pause is None and (level := self._level(missing)):
-            supply.fill(min(level, self.capacity))
+            supply.fill(level)
         with self.changed:
             if missing and not self._available() and not self.is_closed:
                 self._wait_for_elements()
@@ -253,7 +262,7 @@ class ShuffleQueue(Queue):
     def _level(self, count: int) -> float:
         """A fuller queue mixes better, and filling it all at once would hold up the first step."""
         self._target = min(self._target + 4 * count, self.capacity)
-        return self._target if len(self.elements) < max(self._target - _READ_AHEAD, self.reserve + count) else 0
+        return self._target + count if len(self.elements) < max(self._target - _READ_AHEAD, self.reserve + count) else 0
 
 
 def _words(seed: int, seed2: int) -> Iterator[int]:

@@ -58,31 +58,43 @@ def _check_shapes(queue: Queue, shapes: list[tuple[int, ...]]) -> None:
             raise ValueError(f"component {number} has the shape {dims_.show(shape)}, {wanted}")
 
 
-def _enqueue(xp: ArrayModule, handle: Array, *components: Array, **_: Any) -> list[Array]:
-    queue, arrays = resources.held(handle), [np.asarray(x, object) if type(x) is bytes else x for x in components]
+def element_of(queue: Queue, components: Sequence[Array]) -> Element:
+    """A checked copy of one value for each component."""
+    arrays = [np.asarray(x, object) if type(x) is bytes else x for x in components]
     _check_shapes(queue, [x.shape for x in arrays])
-    queue.put([tuple([x.copy() if x.ndim else x[()] for x in arrays])])
+    return tuple([x.copy() if x.ndim else x[()] for x in arrays])
+
+
+def elements_of(queue: Queue, components: Sequence[Array]) -> list[Element]:
+    """Likewise for each row."""
+    if len(lengths := {x.shape[:1] for x in components}) != 1 or () in lengths:
+        raise ValueError("the components must have a first axis, of one size for all")
+    _check_shapes(queue, [x.shape[1:] for x in components])
+    # Among shuffled elements, a row that was only a view would keep its whole batch alive for long.
+    columns = (map(np.ndarray.copy, x) if x.ndim > 1 and type(queue) is not Queue else x.copy() for x in components)
+    return list(zip(*columns, strict=True))
+
+
+def _enqueue(xp: ArrayModule, handle: Array, *components: Array) -> list[Array]:
+    (queue := resources.held(handle)).put([element_of(queue, components)])
     return []
 
 
 def _enqueue_many(xp: ArrayModule, handle: Array, *components: Array) -> list[Array]:
-    if len(lengths := {x.shape[:1] for x in components}) != 1 or () in lengths:
-        raise ValueError("the components must have a first axis, of one size for all")
-    _check_shapes(queue := resources.held(handle), [x.shape[1:] for x in components])
-    # A row that was only a view would keep its whole batch alive.
-    queue.put(list(zip(*(map(np.ndarray.copy, x) if x.ndim > 1 else x for x in components), strict=True)))
+    (queue := resources.held(handle)).put(elements_of(queue, components))
     return []
 
 
-def _arrays(element: Element, types: Sequence[DType]) -> list[Array]:
+def as_arrays(element: Element, types: Sequence[DType]) -> list[Array]:
+    """A queue keeps scalars bare."""
     return [np.asarray(value, dtype.numpy) for value, dtype in zip(element, types, strict=True)]
 
 
 def _dequeue(xp: ArrayModule, handle: Array, *, component_types: Sequence[DType]) -> list[Array]:
-    return _arrays(resources.held(handle).take(1)[0], component_types)
+    return as_arrays(resources.held(handle).take(1)[0], component_types)
 
 
-def _stacked(values: Sequence[Array], dtype: DType, dims: Any) -> Array:
+def stacked(values: Sequence[Array], dtype: DType, dims: Any) -> Array:
     """Values along a new first axis, padded where `dims` leaves a size open."""
     if not values:
         return np.empty((0, *(size or 0 for size in dims)), dtype.numpy)
@@ -103,7 +115,7 @@ def _dequeue_many(
     if count < 0:
         raise ValueError(f"cannot dequeue {count} elements")
     columns = list(zip(*queue.take(int(count), allows_fewer), strict=True)) or [()] * len(shapes)
-    return list(map(_stacked, columns, component_types, shapes))
+    return list(map(stacked, columns, component_types, shapes))
 
 
 def _close(xp: ArrayModule, handle: Array, *, cancel_pending_enqueues: bool = False) -> list[Array]:
@@ -112,7 +124,7 @@ def _close(xp: ArrayModule, handle: Array, *, cancel_pending_enqueues: bool = Fa
 
 
 def _peek(xp: ArrayModule, handle: Array, index: Array, *, component_types: Sequence[DType]) -> list[Array]:
-    return [x.copy() for x in _arrays(resources.held(handle).peek(int(index)), component_types)]
+    return [x.copy() for x in as_arrays(resources.held(handle).peek(int(index)), component_types)]
 
 
 def _clear(xp: ArrayModule, handle: Array) -> list[Array]:

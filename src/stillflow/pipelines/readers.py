@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stillflow.core import dtypes
+from stillflow.core.errors import OpError
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.core.tensor import Tensor
 from stillflow.formats import files, records
@@ -67,15 +68,23 @@ class Reader:
     def release(self) -> None:
         """Closes the file, and zeroes the counts."""
         self._records: Records | None = None
+        self._failure: OpError | None = None
         self.produced = self.completed = 0
 
     def read(self, names: Queue, count: int) -> list[tuple[bytes, bytes]]:
         """At least one record, and at most so many, all from one file."""
         with self._turn:
             while True:
+                if failure := self._failure:
+                    self._failure = None
+                    raise failure
                 if self._records is None:
                     self._records = self._open_file(_file_name(names))
-                found = list(itertools.islice(self._records, count))
+                found: list[tuple[bytes, bytes]] = []
+                try:
+                    found.extend(itertools.islice(self._records, count))
+                except OpError as error:
+                    self._failure = error  # The records before the damage come first.
                 if len(found) < count:
                     self._records, self.completed = None, self.completed + 1
                 if found:
@@ -98,11 +107,15 @@ def _read(xp: ArrayModule, reader: Array, queue: Array) -> list[Array]:
     return [np.array(text, object) for text in resources.held(reader).read(resources.held(queue), 1)[0]]
 
 
+def next_columns(reader: Reader, names: Queue, count: int) -> list[Array]:
+    """The keys and the values of up to so many records."""
+    return [np.array(texts, object) for texts in zip(*reader.read(names, count), strict=True)]
+
+
 def _read_up_to(xp: ArrayModule, reader: Array, queue: Array, count: Array) -> list[Array]:
     if count <= 0:
         raise ValueError(f"num_records must be positive, but is {count}")
-    found = resources.held(reader).read(resources.held(queue), int(count))
-    return [np.array(texts, object) for texts in zip(*found, strict=True)]
+    return next_columns(resources.held(reader), resources.held(queue), int(count))
 
 
 def _reset(xp: ArrayModule, reader: Array) -> list[Array]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from stillflow.api import arrays, assertions, constants, indexing, math, random, summary
-from stillflow.api.arguments import TensorLike
+from stillflow.api.arguments import TensorLike, counting
 from stillflow.api.framework import GraphKeys, control_dependencies
 from stillflow.api.io_bytes import matching_files
 from stillflow.api.namespace import export
@@ -82,7 +82,10 @@ def string_input_producer(
         raise ValueError(complaint)
     with op_scope(name, "input_producer", string_tensor) as scope:
         strings = convert(string_tensor, dtypes.string)
-        with control_dependencies([assertions.assert_(arrays.size(strings) > 0, [complaint])]):
+        has_any = arrays.size(strings) > 0
+        with counting(3):
+            check = assertions.assert_(has_any, [complaint])
+        with control_dependencies([check]):
             strings = arrays.identity(strings)
         label = f"fraction_of_{capacity}_full"
         return input_producer(strings, [], num_epochs, shuffle, seed, capacity, shared_name, label, scope, cancel_op)

@@ -82,7 +82,11 @@ class QueueRunner:
         if queue:
             queue.is_started = True
             if is_self_contained(self):
-                supply = Supply(queue, self.enqueue_ops, functools.partial(self._step, sess, coord))
+                from stillflow.pipelines.bulk_enqueue import BulkEnqueue
+
+                bulks = {id(op): BulkEnqueue.of(op, sess._open_engine(), sess.run) for op in self.enqueue_ops}
+                work = [bulks[id(op)] or op for op in self.enqueue_ops]
+                supply = Supply(queue, work, functools.partial(self._step, sess, coord))
         threads = [threading.Thread(None, self._work, name, (sess, op, coord, supply)) for op in self.enqueue_ops]
         if coord:
             threads.append(threading.Thread(None, self._close_on_stop, f"{name}-close_on_stop", (sess, coord, supply)))
@@ -101,12 +105,12 @@ class QueueRunner:
         while not supply and self._step(sess, coord, op):
             pass
 
-    def _step(self, sess: Any, coord: Coordinator | None, op: Any) -> bool:
-        """Runs an op once, and says whether it is to run again."""
+    def _step(self, sess: Any, coord: Coordinator | None, op: Any, room: float = 1) -> bool:
+        """Runs an op, and says whether it is to run again."""
         has_ended = False
         try:
             if not (coord and coord.should_stop()):
-                sess.run(op)
+                op(room) if callable(op) else sess.run(op)
                 return True
         except self.queue_closed_exception_types:
             has_ended = True

@@ -41,19 +41,19 @@ def is_self_contained(runner: Any, downstream: Sequence[Any] = ()) -> bool:
 class Supply:
     """A runner's ops in one session. They take turns, until `step` has returned False for each."""
 
-    def __init__(self, queue: Queue, ops: Sequence[Any], step: Callable[[Any], bool]) -> None:
+    def __init__(self, queue: Queue, ops: Sequence[Any], step: Callable[[Any, float], bool]) -> None:
         self._queue, self._ops, self._step = queue, deque(ops), step
         self._turn, self._wanted, self.ended = Turn(), threading.Event(), threading.Event()
         self._has_keeper = threading.Lock()
 
     def fill(self, level: float, for_keeper: bool = False) -> None:
-        """Runs the ops until the queue holds so many elements."""
+        """Runs the ops until the queue is full or holds so many elements. A bulk may add more, which wait in line."""
         queue, ops, deadline = self._queue, self._ops, resources.run.deadline
         with self._turn:
             queue.supplier = threading.get_ident()
             try:
-                while ops and (len(queue.elements) < level or queue.is_closed):
-                    if self._step(ops[0]):
+                while ops and (len(queue.elements) < min(level, queue.capacity) or queue.is_closed):
+                    if self._step(ops[0], (level - len(queue.elements)) / len(ops)):
                         ops.rotate(-1)
                     else:
                         ops.popleft()
