@@ -54,6 +54,27 @@ def test_every_import_form(tmp_path):
     assert run_program(tmp_path, program, "--tf", "1.7").split() == ["1.7.1"] * 4
 
 
+@pytest.mark.parametrize(("installed", "version"), [("3.1.0", "2.2.4"), ("2.1.6", "theirs")])
+def test_keras_is_ours_unless_one_of_the_time_is_installed(tmp_path, installed, version):
+    for name, text in {
+        "keras/__init__.py": "__version__ = 'theirs'",
+        f"keras-{installed}.dist-info/METADATA": f"Name: keras\nVersion: {installed}",
+    }.items():
+        (file := tmp_path / "site-packages" / name).parent.mkdir(parents=True)
+        file.write_text(text)
+    program = """
+        import sys
+        sys.path.append("site-packages")
+        import keras, tensorflow as tf
+        if keras.__version__ != "theirs":
+            from keras.layers.core import Dense
+            import keras.layers as layers
+            assert Dense is layers.Dense is keras.layers.Dense is tf.keras.layers.Dense
+        print(keras.__version__)
+    """
+    assert run_program(tmp_path, program) == f"{version}\n"
+
+
 def test_install_works_in_a_plain_interpreter():
     program = (
         "import stillflow; stillflow.install('0.12'); import tensorflow as tf; print(tf.Session().run(tf.div(-7, 2)))"
@@ -93,6 +114,7 @@ def test_a_short_program_imports_nothing_heavy_and_prints_as_numpy_did(tmp_path)
         ("tf.train.Saver(builder=len)", "does not support the argument builder"),
         ("tf.zeros([1], colour=1)", "colour"),
         ("x = = 1", "SyntaxError"),
+        ("import skvideo.io", "pip install scikit-video"),
     ],
 )
 def test_an_error_shows_only_the_programs_frames(tmp_path, line, message):

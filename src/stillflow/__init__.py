@@ -16,6 +16,13 @@ from stillflow.launch.imports import serve as _serve
 _serve(__name__)
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext stillflow` makes `import tensorflow` work in a notebook."""
+    from stillflow.launch.notebooks import extension
+
+    extension.load(shell)
+
+
 def __getattr__(name: str) -> Any:
     return _namespace.member("", name, globals())
 

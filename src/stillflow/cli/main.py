@@ -7,6 +7,8 @@ from typing import Any
 
 from stillflow.core import releases
 from stillflow.launch import choice, loading, script
+from stillflow.launch.advice import say
+from stillflow.launch.notebooks.cells import BrokenNotebook
 
 
 class _Version(argparse.Action):
@@ -27,28 +29,28 @@ def _release(text: str) -> str:
     return text
 
 
-def _say(message: str) -> None:
-    print(f"stillflow: {message}", file=sys.stderr)
-
-
 def _choose(survey: choice.Survey) -> str | None:
     try:
         chosen = survey.release()
     except choice.Undecided as reason:
-        _say(f"{reason}. Name the release, as in --tf 1.15 or --tf 2.0")
+        say(f"{reason}. Name the release, as in --tf 1.15 or --tf 2.0")
         sys.exit(2)
     if chosen is None:
         return None
     release = "{}.{}".format(*chosen.release)
-    _say(f"running as TensorFlow {release}, {chosen.reason}")
+    say(f"running as TensorFlow {release}, {chosen.reason}")
     return release
 
 
 def _run(target: str, arguments: list[str], options: argparse.Namespace) -> None:
-    survey = choice.survey(target, options.as_module)
+    try:
+        survey = choice.survey(target, options.as_module)
+    except (BrokenNotebook, OSError) as error:
+        say(str(error))
+        sys.exit(2)
     release = options.tf or _choose(survey)
     if reason := not options.python and survey.python2():
-        _say(f"running as Python 2, since {reason}")
+        say(f"running as Python 2, since {reason}")
     period = loading.Period(options.python or (2 if reason else 3), tuple(survey.program.roots))
     del survey
     script.run(target, arguments, as_module=options.as_module, release=release, period=period)
@@ -64,7 +66,27 @@ def _inspect(path: str, as_json: bool) -> None:
         description = inspection.describe(path)
     except OpError as error:
         sys.exit(f"stillflow: {tables.inert(' '.join(error.message.split()))}")
-    text = json.dumps(description, indent=2) if as_json else "\n".join(tables.lines(description))
+    _write(json.dumps(description, indent=2) if as_json else "\n".join(tables.lines(description)))
+
+
+def _check(options: argparse.Namespace) -> None:
+    import json
+
+    from stillflow.cli import findings
+    from stillflow.launch import checking
+
+    if not os.path.exists(options.path):
+        say(f"can't open {os.path.abspath(options.path)!r}: no such file or folder")
+        sys.exit(2)
+    report = checking.check(options.path, options.tf, options.python)
+    if not report.programs and not report.findings:
+        say(f"{os.path.abspath(options.path)!r} holds no Python files or notebooks")
+        sys.exit(2)
+    _write(json.dumps(findings.as_json(report), indent=2) if options.json else "\n".join(findings.lines(report)))
+    sys.exit(0 if findings.is_clean(report) else 1)
+
+
+def _write(text: str) -> None:
     try:
         sys.stdout.buffer.write(f"{text}\n".encode(sys.stdout.encoding, "backslashreplace"))
         sys.stdout.flush()
@@ -78,15 +100,22 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser(
         "run",
-        usage="stillflow run [-h] [--tf X.Y] [--python {2,3}] (SCRIPT | -m MODULE) [ARGUMENT ...]",
+        usage="stillflow run [-h] [--tf X.Y] [--python {2,3}] (SCRIPT | NOTEBOOK | -m MODULE) [ARGUMENT ...]",
         help="run a program unchanged",
         description="Runs a program as `python` would, with stillflow as its `tensorflow`.",
         allow_abbrev=False,
     )
-    run.add_argument(
-        "--tf", metavar="X.Y", type=_release, help="the release to imitate, 0.5 to 2.0 (default: read from the program)"
+    check = commands.add_parser(
+        "check",
+        help="say whether code will work, without running it",
+        description="Lists the release, the Python and the unsupported names of programs. Any gives status 1.",
     )
-    run.add_argument("--python", type=int, choices=(2, 3), help="its Python (default: read from the program)")
+    check.add_argument("path", metavar="PATH", help="a file, a notebook or a folder")
+    check.add_argument("--json", action="store_true", help="print JSON in place of text")
+    for command in run, check:
+        default = "(default: read from the program)"
+        command.add_argument("--tf", metavar="X.Y", type=_release, help=f"the release to imitate, 0.5 to 2.0 {default}")
+        command.add_argument("--python", type=int, choices=(2, 3), help=f"the Python that it was written for {default}")
     run.add_argument("-m", dest="as_module", action="store_true", help="run a module in place of a script")
     run.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT ...", help="the program and its arguments")
     inspect = commands.add_parser(
@@ -97,6 +126,8 @@ def main() -> None:
     inspect.add_argument("path", metavar="PATH", help="a file, a folder, or a checkpoint's prefix")
     inspect.add_argument("--json", action="store_true", help="print JSON in place of tables")
     options = parser.parse_args()
+    if options.command == "check":
+        return _check(options)
     if options.command == "inspect":
         return _inspect(options.path, options.json)
     program = options.program[options.program[:1] == ["--"] :]

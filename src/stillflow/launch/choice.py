@@ -9,6 +9,7 @@ from typing import NamedTuple
 from stillflow.core import releases
 from stillflow.launch import evidence, reading, requirements
 from stillflow.launch.evidence import BEFORE_2, EVERY, VERSION_2, Evidence
+from stillflow.launch.notebooks import cells
 from stillflow.launch.python2 import signs
 
 
@@ -42,7 +43,7 @@ class Survey(NamedTuple):
 
 
 def survey(target: str, as_module: bool = False) -> Survey:
-    """Reads a script, folder, archive or module, and the local modules that it reaches."""
+    """Reads a script, notebook, folder, archive or module, and the local modules that it reaches."""
     if as_module or os.path.isdir(target) or target.endswith((".zip", ".pyz")):
         home = os.getcwd() if as_module else os.path.abspath(target)
         name, folders = (target, [home, *sys.path]) if as_module else ("__main__", [home])
@@ -63,6 +64,14 @@ def survey(target: str, as_module: bool = False) -> Survey:
     program = reading.Program([home, *local])
     if package := name.rpartition(".")[0]:
         program.reach(package, folders, guarded=False)
+    if file.endswith(".ipynb"):
+        program.read_notebook(notebook := cells.read(reading.shown(file)), file)
+        stated = [
+            fact
+            for cell in notebook.cells
+            for fact in requirements.statements(cell.text.encode(errors="replace"), cell.name)
+        ]
+        return Survey(program, sorted(stated, key=lambda fact: "%tensorflow_version" in fact.fact), project)
     program.read(source, file, is_main=True)
     return Survey(program, requirements.statements(source, reading.shown(file)), project)
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from stillflow.api import history, namespace
 from stillflow.core import releases
+from stillflow.launch.imports import KERAS
 from stillflow.launch.reading import Program, Use
 
 EVERY = frozenset(releases.ALL)
@@ -124,6 +125,8 @@ def mode(program: Program) -> Evidence | None:
     explained = "py_function" in uses or program.imports & _OTHER_TENSOR_LIBRARIES
     if uses and "numpy" in program.methods and not explained:
         return Evidence(VERSION_2, f"{program.methods['numpy']} calls .numpy() and nothing turns eager mode on")
+    if "keras" in program.imports and (use := next((sure[path] for path in sure if path.startswith(KERAS)), None)):
+        return Evidence(BEFORE_2, f"{use.place} imports Keras, which ran on graphs")
     heads = {path.partition(".")[0] for path in uses}
     if heads & {"Graph", "estimator", *_SESSIONS} or any(map(_GRAPH_RUNNERS.fullmatch, program.methods)):
         return None

@@ -4,40 +4,62 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from multiprocessing import spawn
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from stillflow.api import namespace
 from stillflow.core import releases
 
+KERAS = "python.keras"
+"""What stands in for standalone Keras. It has the names of `tf.keras`, and the private modules too."""
+
 
 class _Finder:
-    """Finds and loads the packages of the tree under one top-level name."""
+    """Finds and loads the packages of the tree, or of a part of it, under one top-level name."""
 
-    def __init__(self, root: str) -> None:
-        self.root = root
+    def __init__(self, root: str, package: str) -> None:
+        self.root, self._package = root, package
+
+    def _path(self, fullname: str) -> str:
+        return f"{self._package}.{fullname.partition('.')[2]}".strip(".")
 
     def find_spec(self, fullname: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
         root, _, inner = fullname.partition(".")
         # Under our own name, the real packages come first.
-        if root != self.root or (path and ("." in inner or PathFinder.find_spec(fullname, path))):
+        if root != self.root or (path and (root == "keras" or "." in inner or PathFinder.find_spec(fullname, path))):
             return None
-        if not namespace.is_package(inner):
-            raise ModuleNotFoundError(namespace.complaint(inner))
+        if fullname == "keras" and not stands_in_for_keras():
+            return None
+        if not namespace.is_package(self._path(fullname)):
+            raise ModuleNotFoundError(namespace.complaint(self._path(fullname)))
         return ModuleSpec(fullname, self, is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         """A throwaway module will do, which spares the shared one a change of its spec."""
 
     def exec_module(self, module: ModuleType) -> None:
-        shared = namespace.module(module.__name__.partition(".")[2])
+        shared = namespace.module(self._path(module.__name__))
         shared.__spec__ = shared.__spec__ or module.__spec__
+        if module.__name__ == "keras":
+            vars(shared)["__version__"] = "2.3.1" if releases.VERSION_2 else "2.2.4"
         sys.modules[module.__name__] = shared
 
 
-def serve(root: str) -> None:
+def stands_in_for_keras() -> bool:
+    """It does unless the program has its own, or one is installed from before 2.4, which needs a later TensorFlow."""
+    spec = PathFinder.find_spec("keras")
+    if spec is None or spec.origin is None:
+        return True
+    import importlib.metadata
+
+    installed = importlib.metadata.distributions(name="keras", path=[str(Path(spec.origin).parents[1])])
+    return any([int(part) for part in each.version.split(".")[:2]] >= [2, 4] for each in installed)
+
+
+def serve(root: str, package: str = "") -> None:
     if not any(isinstance(finder, _Finder) and finder.root == root for finder in sys.meta_path):
-        sys.meta_path.insert(0, _Finder(root))
+        sys.meta_path.insert(0, _Finder(root, package))
 
 
 def install(release: str | None = None) -> None:

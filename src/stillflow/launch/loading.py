@@ -18,7 +18,7 @@ import numpy as np
 
 from stillflow.api.autograph import translations
 from stillflow.core.origin import is_ours
-from stillflow.launch import trees
+from stillflow.launch import imports, trees
 from stillflow.launch.dropped import rewriting, table
 
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
@@ -41,6 +41,7 @@ def begin(chosen: Period) -> None:
     if period is None:
         _libraries.extend(sys.path[not sys.flags.safe_path :])
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)
+        imports.serve("keras", imports.KERAS)
         spawn._fixup_main_from_path = _start_worker  # type: ignore[attr-defined]
         # Programs of the time printed `[1.0]`, where NumPy 2 prints `[np.float32(1.0)]`.
         np.set_printoptions(legacy="1.25")
@@ -97,7 +98,7 @@ def parse(source: bytes | str, file: str, python: int, futures: Sequence[str] = 
                 raise SyntaxError(str(error), (file, 1, 1, None)) from None
         if signs.is_later(tree):
             return tree, 3
-        if "print_function" in (*futures, *trees.futures(tree)):
+        if "print_function" in (*futures, *trees.futures(tree)) or "print" not in _decoded(source):
             return tree, 2
         try:
             return syntax.parse(_decoded(source), file, False), 2
@@ -105,8 +106,8 @@ def parse(source: bytes | str, file: str, python: int, futures: Sequence[str] = 
             return tree, 3
 
 
-def translate(source: bytes | str, file: str, futures: Sequence[str] = ()) -> ast.Module:
-    """The tree to compile in place of a module's text. `futures` are those of earlier cells."""
+def translate(source: bytes | str, file: str, futures: Sequence[str] = ()) -> tuple[ast.Module, int]:
+    """The tree to compile in place of a module's text, and its Python. `futures` are those of earlier cells."""
     assert period
     tree, python = parse(source, file, period.python, futures)
     if python == 2:
@@ -115,8 +116,7 @@ def translate(source: bytes | str, file: str, futures: Sequence[str] = ()) -> as
         meaning.rewrite(tree, {*futures, *trees.futures(tree)})
     if rewriting.rewrite(tree, source) or python == 2:
         translations.TREES[file] = tree
-    vars(tree)["python"] = python
-    return tree
+    return tree, python
 
 
 def builtins_for(python: int) -> Any:
@@ -133,8 +133,7 @@ class Loader(SourceFileLoader):
     python = 3
 
     def get_code(self, fullname: str | None) -> CodeType:
-        tree = translate(self.get_data(self.path), self.path)
-        self.python = vars(tree)["python"]
+        tree, self.python = translate(self.get_data(self.path), self.path)
         with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
             return compile(tree, self.path, "exec", dont_inherit=True)
 

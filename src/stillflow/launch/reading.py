@@ -10,10 +10,11 @@ from importlib.machinery import ModuleSpec, PathFinder
 from typing import NamedTuple
 
 from stillflow.api import history
-from stillflow.launch import loading
+from stillflow.launch import advice, imports, loading
+from stillflow.launch.notebooks import cells
 from stillflow.launch.python2.signs import Sign, Source
 
-_ROOTS = {"tensorflow": "", "stillflow": ""}
+_ROOTS = {"tensorflow": "", "stillflow": "", "keras": imports.KERAS}
 _PROBE = re.compile(r"__version__|VERSION|executing_eagerly|(?i:(.*_)?(is_?)?(tf|tensorflow)_?(v?[12]|ver.*|major).*)")
 _MISSING_NAME = {"AttributeError", "ImportError", "ModuleNotFoundError", "TypeError", "ValueError"}
 _ANY_ERROR = {"Exception", "BaseException"}
@@ -43,6 +44,10 @@ class Program:
         self.sources: list[Source] = []
         self.python2: list[Sign] = []
         self.errors: list[SyntaxError] = []
+        self.old_syntax: list[SyntaxError] = []
+        """What is an error only in Python 3."""
+        self.foreign: dict[str, str] = {}
+        """The top-level modules that it needs and does not have, each with the first place."""
         self._modules: dict[str, _Module] = {}
 
     def read(
@@ -53,24 +58,30 @@ class Program:
         module.read(source, file)
         return module
 
+    def read_notebook(self, notebook: cells.Notebook, file: str) -> None:
+        if notebook.is_python2:
+            self.python2.append(Sign(f"{shown(file)} was saved from it", True))
+        module = _Module(self, file, is_main=True, guarded=False, is_certain=True)
+        for cell in notebook.cells:
+            module.read(cell.as_python().encode(errors="replace"), cell.name)
+
     def parse(self, source: bytes, file: str, is_certain: bool) -> ast.Module:
         """The tree of a module of either Python. That of one which has an error is empty."""
         try:
             return loading.parse(source, file, 3)[0]
         except SyntaxError as error:
             modern = error
-        sign = Sign(f"{shown(file)}:{modern.lineno} has its syntax", is_certain)
+        modern.filename = file
         try:
             tree = loading.parse(source, file, 2)[0]
         except SyntaxError as error:
-            # The Python that reads further is the one that it was written for.
-            is_old = (error.lineno or 0) > (modern.lineno or 0) and re.search(
-                "Missing paren|tabs|multiple exc", modern.msg
-            )
-            self.python2 += [sign] if is_old else []
+            is_old = advice.is_old_syntax(modern) and error.lineno != modern.lineno
+            error.filename, tree = file, ast.Module([], [])
             self.errors.append(error if is_old else modern)
-            return ast.Module([], [])
-        self.python2.append(sign)
+            if not is_old:
+                return tree
+        self.old_syntax.append(modern)
+        self.python2.append(Sign(f"{shown(file)}:{modern.lineno} has its syntax", is_certain))
         return tree
 
     def reach(self, name: str, folders: Sequence[str], guarded: bool, is_certain: bool = True) -> "_Module | None":
@@ -128,9 +139,7 @@ class _Module(ast.NodeVisitor):
         self._shown = shown(name)
         with contextlib.suppress(ValueError, RecursionError):
             tree = self.program.parse(source, name, self.is_certain)
-            self.program.sources.insert(
-                0 if self.is_main else len(self.program.sources), Source(shown(name), source, tree)
-            )
+            self.program.sources.append(Source(self._shown, source, tree, self.is_main))
             self.visit(tree)
 
     def _reach(self, name: str, node: ast.Import | ast.ImportFrom) -> "_Module | None":
@@ -141,6 +150,8 @@ class _Module(ast.NodeVisitor):
             folders = [here]
             if not self.guarded and not any(b"sys.path" in source.text for source in self.program.sources):
                 self.program.python2.append(Sign(f"{self._shown}:{node.lineno} imports {head} from beside it", False))
+        if not (level or self.guarded or next(find(head, folders))):
+            self.program.foreign.setdefault(head, f"{self._shown}:{node.lineno}")
         return self.program.reach(name, folders, self.guarded, self.is_certain and not node.col_offset)
 
     def _note(self, path: str, node: ast.stmt | ast.expr, within: ast.Call | ast.Assert | None = None) -> None:
@@ -175,19 +186,25 @@ class _Module(ast.NodeVisitor):
             self.visit(node)
         self.guarded = outer
 
+    def _is_served(self, root: str) -> bool:
+        return root in _ROOTS and not (root == "keras" and _is_found(root, self.program.roots))
+
     def visit_Import(self, node: ast.Import) -> None:
         for alias in node.names:
             root, _, path = alias.name.partition(".")
             self.program.imports.add(root)
-            if root in _ROOTS:
-                self._bind(alias.asname or root, path if alias.asname else "")
+            if self._is_served(root):
+                path = f"{_ROOTS[root]}.{path}".strip(".")
+                self._bind(alias.asname or root, path if alias.asname else _ROOTS[root])
                 self._note(path, node)
             else:
                 self._reach(alias.name, node)
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> None:
         root, _, package = (node.module or "").partition(".")
-        if root in _ROOTS and not node.level:
+        self.program.imports.add(root)
+        if self._is_served(root) and not node.level:
+            package = f"{_ROOTS[root]}.{package}".strip(".")
             for alias in node.names:
                 if alias.name == "*":
                     self.starred.append(path := package)
@@ -195,7 +212,6 @@ class _Module(ast.NodeVisitor):
                     self._bind(alias.asname or alias.name, path := f"{package}.{alias.name}".lstrip("."))
                 self._note(path, node)
             return
-        self.program.imports.add(root)
         source = self._reach(node.module or "__init__", node)
         for alias in node.names:
             self._reach(f"{node.module or ''}.{alias.name}".lstrip("."), node)

@@ -1,4 +1,4 @@
-"""Running a script or a module as `python` would."""
+"""Running a script, a notebook or a module as `python` would."""
 
 import ast
 import os
@@ -10,7 +10,7 @@ from types import ModuleType, TracebackType
 
 from stillflow.core.errors import OpError, UnsupportedError
 from stillflow.core.origin import is_ours
-from stillflow.launch import loading
+from stillflow.launch import advice, loading
 from stillflow.launch.imports import install
 
 _DELIBERATE = (
@@ -39,6 +39,11 @@ def run(target: str, arguments: Sequence[str], *, as_module: bool, release: str 
     if as_module:
         _put_first_on_path(os.getcwd())
         runpy._run_module_as_main(target)  # type: ignore[attr-defined]
+    elif target.endswith(".ipynb"):
+        from stillflow.launch.notebooks import running
+
+        _put_first_on_path(os.path.dirname(os.path.abspath(target)))
+        running.run(target)
     elif os.path.isdir(target) or target.endswith((".zip", ".pyz")):
         _put_first_on_path(os.path.abspath(target))
         runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
@@ -56,6 +61,8 @@ def _put_first_on_path(directory: str) -> None:
 
 
 def _is_hidden(file: str, error: BaseException) -> bool:
+    if f"{os.sep}IPython{os.sep}" in file:
+        return True
     return file.startswith(("<frozen", os.path.dirname(__file__), ast.__file__)) or (
         is_ours(file) and isinstance(error, _DELIBERATE)
     )
@@ -71,3 +78,4 @@ def _report(kind: type[BaseException], error: BaseException, trace: TracebackTyp
         part.stack[:] = [frame for frame in part.stack if not _is_hidden(frame.filename, error)]
         part = part.__cause__ or part.__context__
     sys.stderr.writelines(report.format())
+    advice.explain(error)

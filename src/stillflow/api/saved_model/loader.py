@@ -8,7 +8,7 @@ from stillflow.api.namespace import export, publish
 from stillflow.api.saved_model import constants
 from stillflow.api.saved_model.constants import paths
 from stillflow.api.saved_model.signature_def_utils import scoped
-from stillflow.core.errors import UnsupportedError
+from stillflow.api.unsupported import unsupported
 from stillflow.formats import files, saved_models
 
 _INIT_SIGNATURE = "__saved_model_init_op"
@@ -63,7 +63,4 @@ def load(sess: Any, tags: Iterable[str], export_dir: Any, import_scope: str | No
     return meta_graph
 
 
-@export("compat.v2.saved_model.load")
-def load_v2(export_dir: Any, tags: Any = None) -> Any:
-    """Refuses: stillflow cannot load a SavedModel as an object."""
-    raise UnsupportedError("stillflow loads a SavedModel only into a session: use tf.compat.v1.saved_model.load")
+unsupported("load the model into a session with tf.compat.v1.saved_model.load", "compat.v2.saved_model.load")

@@ -99,7 +99,7 @@ def _runner(run: Any, mode: str) -> Callable[..., Any]:
             globals, locals = caller.f_globals, caller.f_locals if locals is None else locals
         globals.setdefault("__builtins__", BUILTINS)
         if isinstance(code, str | bytes):
-            *imports, last = loading.translate(code.strip() if mode == "eval" else code, file).body or [ast.Pass()]
+            *imports, last = loading.translate(code.strip() if mode == "eval" else code, file)[0].body or [ast.Pass()]
             if mode == "eval" and isinstance(last, ast.Expr):
                 exec(compile(ast.Module(imports, []), file, "exec"), globals)
                 code = compile(ast.Expression(last.value), file, mode)

@@ -14,7 +14,7 @@ _MODULES = (
 _METHODS = "has_key iteritems iterkeys itervalues"
 _MEMBERS = "itertools.ifilter itertools.imap itertools.izip sys.maxint sys.setdefaultencoding"
 _MEMBERS += " urllib.urlopen urllib.urlretrieve"
-_WORDS = {word.rpartition(".")[2].encode() for word in f"{_NAMES} {_MODULES} {_METHODS} {_MEMBERS}".split()}
+WORDS = {word.rpartition(".")[2].encode() for word in f"{_NAMES} {_MODULES} {_METHODS} {_MEMBERS}".split()}
 _SHEBANG = re.compile(rb"#!.*python([23])")
 _WORD = re.compile(rb"\w+")
 _LATER_MODULES = re.compile(r"asyncio|configparser|dataclasses|http\..*|pathlib|queue|tkinter|urllib\..*")
@@ -27,6 +27,8 @@ class Source(NamedTuple):
     """As in a message."""
     text: bytes
     tree: ast.Module
+    is_main: bool
+    """It is the script, or a cell of the notebook."""
 
 
 class Sign(NamedTuple):
@@ -105,12 +107,17 @@ def _stated(source: Source) -> bytes | None:
 
 def reason(sources: Sequence[Source], found: Sequence[Sign], has_pandas: bool) -> str | None:
     """Why modules are Python 2, given what reading them found. Code that may never run yields to any other sign."""
-    signs = [*found, *(Sign(f"{main.name}:1 asks for it", False) for main in sources[:1] if _stated(main) == b"2")]
-    for source in (source for source in sources if not _WORDS.isdisjoint(_WORD.findall(source.text))):
+    mains = [source for source in sources if source.is_main]
+    signs = [*found, *(Sign(f"{main.name}:1 asks for it", False) for main in mains if _stated(main) == b"2")]
+    for source in (source for source in sources if not WORDS.isdisjoint(_WORD.findall(source.text))):
         is_starred = any(alias.endswith(".*") for node in source.tree.body for alias in _imported(node))
-        bound = {word for each in (sources if is_starred else [source]) for word in _bound(each.tree)}
+        bound = {
+            word
+            for each in (sources if is_starred else mains if source.is_main else [source])
+            for word in _bound(each.tree)
+        }
         for line, used, is_certain in _old_uses(source.tree, bound | ({"iteritems"} if has_pandas else set())):
-            signs.append(Sign(f"{source.name}:{line} uses {used}", is_certain and source is sources[0]))
+            signs.append(Sign(f"{source.name}:{line} uses {used}", is_certain and source.is_main))
     if certain := next((sign for sign in signs if sign.is_certain), None):
-        return None if is_later(sources[0].tree) else certain.fact
+        return None if any(is_later(main.tree) for main in mains) else certain.fact
     return signs[0].fact if signs and not any(map(_suggests_3, sources)) else None

@@ -1,0 +1,1 @@
+"""Notebooks: reading them, running them, and the extension for a Jupyter kernel."""
