@@ -1,9 +1,11 @@
 import codecs
+from pathlib import Path
 
 import pytest
 
 import stillflow as tf
 from tests.conftest import eager_mode
+from tests.files.tables import relay
 
 
 def counts():
@@ -77,3 +79,8 @@ def test_a_vocabulary_as_editors_save_it(tmp_path, start, text):
 def test_a_bad_vocabulary_is_explained(tmp_path, data, message):
     with pytest.raises(tf.errors.OpError, match=message):
         ids_from(tmp_path / "words", data)
+
+
+def test_saved_models_carry_their_tables_and_vocabularies(tmp_path):
+    relay.write(tf, str(tmp_path / "ours"))
+    assert relay.check(tf, str(tmp_path / "ours")) == relay.check(tf, str(Path(relay.__file__).with_name("tf115")))
