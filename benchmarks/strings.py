@@ -13,7 +13,7 @@ WORDS = [f"word-{number}" for number in range(5000)]
 OPS = {
     "hash buckets": lambda words, lines: tf.string_to_hash_bucket_fast(words, 1000),
     "vocabulary": lambda words, lines: tf.contrib.lookup.index_table_from_tensor(WORDS[::2]).lookup(words),
-    "vocabulary and buckets": lambda words, lines: tf.contrib.lookup.index_table_from_tensor(WORDS[::2], 9).lookup(words),
+    "with buckets": lambda words, lines: tf.contrib.lookup.index_table_from_tensor(WORDS[::2], 9).lookup(words),
     "cross": lambda words, lines: tf.sparse.cross_hashed([words[:, None], lines[:, None]], 1000).values,
     "CSV": lambda words, lines: tf.decode_csv(lines, [[0], [""], [0.0]] * 5),
     "split": lambda words, lines: tf.string_split(lines, ","),

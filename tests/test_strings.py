@@ -109,6 +109,7 @@ def test_joined_examples_parse_as_they_do_one_by_one(monkeypatch):
         for _ in range(200):
             batch = random_batch(random)
             for request in requests:
-                assert (found := outcome(1, request, batch)) == outcome(100, request, batch)
+                found = outcome(1, request, batch)
+                assert found == outcome(100, request, batch)
                 outcomes.add(type(found))
     assert outcomes == {list, str}

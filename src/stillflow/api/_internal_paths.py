@@ -21,6 +21,9 @@ image         python.ops.{image_ops,image_ops_impl,gen_image_ops}
 losses        python.ops.losses.{losses,losses_impl,util}
 metrics       python.ops.{metrics,metrics_impl}
 sets          python.ops.sets contrib.metrics.python.ops.set_ops
+.             python.ops.lookup_ops
+lookup        python.ops.lookup_ops
+contrib.lookup python.ops.lookup_ops contrib.lookup.lookup_ops
 bitwise       python.ops.bitwise_ops
 linalg        python.ops.linalg.linalg
 distributions python.ops.distributions.{bernoulli,beta,categorical,distribution,kullback_leibler,normal,uniform}

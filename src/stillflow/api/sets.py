@@ -9,11 +9,10 @@ from stillflow.core.apply import apply
 from stillflow.core.sparse_tensor import SparseTensor
 
 _T = TypeVar("_T")
-_OLD_HOMES = "sets", "contrib.metrics", "contrib.metrics.python.ops.set_ops", "python.ops.sets"
 
 
 def _export_set(name: str) -> Callable[[_T], _T]:
-    return export(f"sets.{name}", *(f"{home}.set_{name}" for home in _OLD_HOMES))
+    return export(f"sets.{name}", f"sets.set_{name}", f"contrib.metrics.set_{name}")
 
 
 def _parts(value: Any, what: str) -> list[Any]:

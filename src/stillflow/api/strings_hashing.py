@@ -75,13 +75,13 @@ def _cross(op_type: str, inputs: Any, hashed: bool, num_buckets: int, name: str 
     return SparseTensor(*parts)
 
 
-@export("sparse.cross")
+@export("sparse.cross", *(f"python.ops.sparse_ops.{mark}sparse_cross" for mark in ("", "_")))
 def sparse_cross(inputs: Any, name: str | None = None) -> SparseTensor:
     """For each row, every choice of one value from each matrix, joined by "_X_". Sparse inputs come first."""
     return _cross("SparseCross", inputs, False, 0, name, hash_key=SEED)
 
 
-@export("sparse.cross_hashed")
+@export("sparse.cross_hashed", *(f"python.ops.sparse_ops.{mark}sparse_cross_hashed" for mark in ("", "_")))
 def sparse_cross_hashed(
     inputs: Any, num_buckets: int = 0, hash_key: int | None = None, name: str | None = None
 ) -> SparseTensor:

@@ -1,8 +1,7 @@
 """What fills a static table: tensors, or a text file."""
 
 import os
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from stillflow.api import framework
 from stillflow.api.arguments import TensorLike
@@ -14,18 +13,8 @@ from stillflow.core.dtypes import DType
 from stillflow.core.graph import get_default_graph, op_scope
 from stillflow.formats import vocabularies
 
-_T = TypeVar("_T")
-CONTRIB = "contrib.lookup", "contrib.lookup.lookup_ops"
-INTERNAL = "python.ops.lookup_ops"
 
-
-def export_lookup(name: str, *more: str) -> Callable[[_T], _T]:
-    """Declares a name in `contrib.lookup` and in `python.ops.lookup_ops`."""
-    return export(*(f"{home}.{name}" for home in (*CONTRIB, INTERNAL)), *more)
-
-
-@export("tables_initializer", "initializers.tables_initializer", f"{INTERNAL}.tables_initializer")
-@export("initialize_all_tables", f"{INTERNAL}.initialize_all_tables", "python.ops.data_flow_ops.initialize_all_tables")
+@export("tables_initializer", "initializers.tables_initializer", "initialize_all_tables")
 def tables_initializer(name: str = "init_all_tables") -> Any:
     """An op that fills all the static tables of the graph."""
     return framework.group(*framework.get_collection(GraphKeys.TABLE_INITIALIZERS), name=name)
@@ -37,7 +26,7 @@ def _collected(key: str, item: Any) -> Any:
     return item
 
 
-@export_lookup("TableInitializerBase")
+@export("contrib.lookup.TableInitializerBase")
 class TableInitializerBase:
     """The dtypes of a table. A subclass gives the op that fills it."""
 
@@ -55,7 +44,7 @@ class TableInitializerBase:
         return _collected(GraphKeys.TABLE_INITIALIZERS, apply(op_type, table.resource_handle, *inputs, **attrs))
 
 
-@export_lookup("KeyValueTensorInitializer", "lookup.KeyValueTensorInitializer")
+@export("contrib.lookup.KeyValueTensorInitializer", "lookup.KeyValueTensorInitializer")
 class KeyValueTensorInitializer(TableInitializerBase):
     """Fills a table from a vector of keys and a vector of values."""
 
@@ -77,14 +66,14 @@ class KeyValueTensorInitializer(TableInitializerBase):
             return self._fill("LookupTableImportV2", table, self._keys, self._values)
 
 
-@export_lookup("TextFileIndex", "lookup.TextFileIndex")
+@export("contrib.lookup.TextFileIndex", "lookup.TextFileIndex")
 class TextFileIndex:
     """What can stand in the place of a column's number."""
 
     WHOLE_LINE, LINE_NUMBER = vocabularies.WHOLE_LINE, vocabularies.LINE_NUMBER
 
 
-@export_lookup("TextFileInitializer", "lookup.TextFileInitializer")
+@export("contrib.lookup.TextFileInitializer", "lookup.TextFileInitializer")
 class TextFileInitializer(TableInitializerBase):
     """Fills a table from a file. A key or value is a column of a line, the whole line, or its number."""
 
@@ -126,7 +115,7 @@ class TextFileInitializer(TableInitializerBase):
         return filling
 
 
-@export_lookup("TextFileStringTableInitializer")
+@export("contrib.lookup.TextFileStringTableInitializer")
 class TextFileStringTableInitializer(TextFileInitializer):
     """Fills a table from line numbers to lines."""
 
@@ -143,7 +132,7 @@ class TextFileStringTableInitializer(TextFileInitializer):
         super().__init__(filename, *columns, vocab_size, delimiter, name)
 
 
-@export_lookup("TextFileIdTableInitializer")
+@export("contrib.lookup.TextFileIdTableInitializer")
 class TextFileIdTableInitializer(TextFileInitializer):
     """Fills a table from lines to line numbers."""
 

@@ -4,7 +4,6 @@ from typing import Any
 
 from stillflow.api import framework
 from stillflow.api.arguments import TensorLike
-from stillflow.api.lookup_ops.table_initializers import INTERNAL, export_lookup
 from stillflow.api.namespace import export
 from stillflow.api.trackable import Saveable, Trackable
 from stillflow.core import dtypes
@@ -17,7 +16,7 @@ from stillflow.core.tensor import Tensor
 from stillflow.ops.tables import table_handle
 
 
-@export_lookup("LookupInterface")
+@export("contrib.lookup.LookupInterface")
 class LookupInterface(Trackable):
     """A map from keys of one dtype to values of another."""
 
@@ -74,8 +73,8 @@ class _Held(LookupInterface):
         return tuple(self._apply("LookupTableExportV2", name, scope, **attrs))
 
 
-@export("lookup.StaticHashTable", f"{INTERNAL}.StaticHashTable", f"{INTERNAL}.StaticHashTableV1")
-@export_lookup("InitializableLookupTableBase")
+@export("lookup.StaticHashTable", "python.ops.lookup_ops.StaticHashTableV1")
+@export("contrib.lookup.InitializableLookupTableBase")
 class StaticHashTable(_Held):
     """A table that is filled once: by `tables_initializer` in a graph, and at once in eager mode."""
 
@@ -97,7 +96,7 @@ class StaticHashTable(_Held):
             self.init = self.initializer = initializer.initialize(self)
 
 
-@export_lookup("HashTable")
+@export("contrib.lookup.HashTable")
 class HashTable(StaticHashTable):
     """The older `StaticHashTable`. Those with one `shared_name` are one table."""
 
@@ -108,7 +107,7 @@ class HashTable(StaticHashTable):
         super().__init__(initializer, default_value, name)
 
 
-@export_lookup("MutableHashTable")
+@export("contrib.lookup.MutableHashTable")
 class MutableHashTable(_Held, Saveable):
     """A table that ops may change, and that checkpoints hold. Its values have the shape of the default."""
 
@@ -149,7 +148,9 @@ class MutableHashTable(_Held, Saveable):
         return self._apply("LookupTableImportV2", None, "table_restore", *values)
 
 
-@export_lookup("MutableDenseHashTable", "lookup.experimental.DenseHashTable", f"{INTERNAL}.DenseHashTable")
+@export(
+    "contrib.lookup.MutableDenseHashTable", "lookup.experimental.DenseHashTable", "python.ops.lookup_ops.DenseHashTable"
+)
 class DenseHashTable(MutableHashTable):
     """A mutable table with two reserved keys."""
 

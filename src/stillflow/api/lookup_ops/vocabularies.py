@@ -6,13 +6,10 @@ from typing import Any, Self
 from stillflow.api import arrays, constants, framework, strings_hashing, strings_numbers
 from stillflow.api.arguments import TensorLike, either
 from stillflow.api.lookup_ops.table_initializers import (
-    CONTRIB,
-    INTERNAL,
     KeyValueTensorInitializer,
     TextFileIdTableInitializer,
     TextFileIndex,
     TextFileStringTableInitializer,
-    export_lookup,
 )
 from stillflow.api.lookup_ops.tables import LookupInterface, StaticHashTable
 from stillflow.api.namespace import export
@@ -24,14 +21,14 @@ from stillflow.core.tensor import Tensor
 from stillflow.ops.common import cast
 
 
-@export_lookup("HasherSpec")
+@export("contrib.lookup.HasherSpec")
 class HasherSpec(namedtuple("HasherSpec", "hasher key")):
     """A hash function, "fasthash", "legacy" or "stronghash", and the key of the last."""
 
     __slots__ = ()
 
 
-@export_lookup("StrongHashSpec")
+@export("contrib.lookup.StrongHashSpec")
 class StrongHashSpec(HasherSpec):
     """The keyed hash function."""
 
@@ -43,7 +40,7 @@ class StrongHashSpec(HasherSpec):
         return super().__new__(cls, "stronghash", key)
 
 
-FAST = export_lookup("FastHashSpec")(HasherSpec("fasthash", None))
+FAST = export("contrib.lookup.FastHashSpec")(HasherSpec("fasthash", None))
 _HASHERS: dict[str, Any] = {
     "fasthash": strings_hashing.string_to_hash_bucket_fast,
     "legacy": strings_hashing.string_to_hash_bucket,
@@ -58,7 +55,7 @@ def _stored(key_dtype: Any) -> DType:
     return dtypes.int64 if dtype.is_integer else dtype
 
 
-@export_lookup("IdTableWithHashBuckets")
+@export("contrib.lookup.IdTableWithHashBuckets")
 class IdTableWithHashBuckets(LookupInterface):
     """Gives a key that a table lacks the id of a hash bucket, counted from the table's size."""
 
@@ -110,7 +107,7 @@ class IdTableWithHashBuckets(LookupInterface):
             return apply("SelectV2", apply("NotEqual", ids, self._table.default_value), ids, buckets)
 
 
-@export("lookup.StaticVocabularyTable", f"{INTERNAL}.StaticVocabularyTable", f"{INTERNAL}.StaticVocabularyTableV1")
+@export("lookup.StaticVocabularyTable", "python.ops.lookup_ops.StaticVocabularyTableV1")
 class StaticVocabularyTable(IdTableWithHashBuckets):
     """A static table of ids, with hash buckets for the keys that it lacks."""
 
@@ -134,7 +131,7 @@ def _positions(words: Tensor) -> Tensor:
     return cast(constants.range_(arrays.size(words)), dtypes.int64)
 
 
-@export_lookup("index_table_from_tensor", *(f"{home}.string_to_index_table_from_tensor" for home in CONTRIB))
+@export("contrib.lookup.index_table_from_tensor", "contrib.lookup.string_to_index_table_from_tensor")
 def index_table_from_tensor(
     vocabulary_list: TensorLike = None,
     num_oov_buckets: int = 0,
@@ -155,7 +152,7 @@ def index_table_from_tensor(
             return _id_table(initializer, default_value, num_oov_buckets, hasher_spec, dtype)
 
 
-@export_lookup("index_table_from_file", *(f"{home}.string_to_index_table_from_file" for home in CONTRIB))
+@export("contrib.lookup.index_table_from_file", "contrib.lookup.string_to_index_table_from_file")
 def index_table_from_file(
     vocabulary_file: Any = None,
     num_oov_buckets: int = 0,
@@ -182,7 +179,7 @@ def index_table_from_file(
         return _id_table(initializer, default_value, num_oov_buckets, hasher_spec, key_dtype)
 
 
-@export_lookup("index_to_string_table_from_tensor")
+@export("contrib.lookup.index_to_string_table_from_tensor")
 def index_to_string_table_from_tensor(
     vocabulary_list: TensorLike = None, default_value: str = "UNK", name: str | None = None, mapping: TensorLike = None
 ) -> StaticHashTable:
@@ -192,7 +189,7 @@ def index_to_string_table_from_tensor(
         return StaticHashTable(KeyValueTensorInitializer(_positions(words), words, name="table_init"), default_value)
 
 
-@export_lookup("index_to_string_table_from_file")
+@export("contrib.lookup.index_to_string_table_from_file")
 def index_to_string_table_from_file(
     vocabulary_file: Any,
     vocab_size: int | None = None,
@@ -209,13 +206,13 @@ def index_to_string_table_from_file(
         return StaticHashTable(initializer, default_value)
 
 
-@export(*(f"{home}.string_to_index" for home in CONTRIB))
+@export("contrib.lookup.string_to_index")
 def string_to_index(tensor: TensorLike, mapping: TensorLike, default_value: int = -1, name: str | None = None) -> Any:
     """Each string's position in `mapping`, through a new table."""
     return index_table_from_tensor(mapping, default_value=default_value, name=name).lookup(tensor)
 
 
-@export(*(f"{home}.index_to_string" for home in CONTRIB))
+@export("contrib.lookup.index_to_string")
 def index_to_string(
     tensor: TensorLike, mapping: TensorLike, default_value: str = "UNK", name: str | None = None
 ) -> Any:
