@@ -1,4 +1,4 @@
-"""Ops that make ids from numbers, check them, and merge the rows of those that repeat."""
+"""Ops that make ids from numbers, check them, and look them up."""
 
 from typing import Any
 
@@ -6,10 +6,12 @@ import numpy as np
 
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
+from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.core.registry import Guard, OpDef
 from stillflow.core.spec import Array, ArrayModule, Spec
-from stillflow.core.tensor import Tensor
-from stillflow.ops.common import axes_below, like_first, scatter, shape_of
+from stillflow.core.tensor import Operation, Tensor
+from stillflow.ops.common import ZERO, axes_below, like_first, only_where, scatter, shape_of
+from stillflow.ops.gathering import take
 from stillflow.ops.searching import first_places
 
 
@@ -64,13 +66,35 @@ OpDef(
     fresh=True,
     calls=16,
 )
-# The rows as they are, with a gradient that is merged in that way.
+
+
+def _embedded(xp: ArrayModule, table: Array, ids: Array, *, complete: bool) -> Array:
+    rows = take(xp, table, ids)
+    return rows if complete else xp.where(ids[:, None] < 0, ZERO[rows.dtype], rows)
+
+
+def _embedded_shape(table: Spec, ids: Spec, **_: Any) -> Spec:
+    return Spec(table.dtype, (*dims_.with_rank(ids.dims, 1, "ids"), dims_.with_rank(table.dims, 2, "the table")[1]))
+
+
+def _embedded_gradient(op: Operation, grad: Tensor) -> IndexedSlices:
+    table, ids = op.inputs
+    if not op.attrs["complete"]:
+        grad, ids = only_where(apply("ExpandDims", ids >= 0, 1), grad), apply("Maximum", ids, 0)
+    return IndexedSlices(apply("_MergeRepeats", grad, ids), ids, shape_of(table))
+
+
+# The rows of a matrix at ids that are known not to be too large. Unless they are `complete`, a negative one gives
+# zeros, and a gradient of zeros for row 0.
 OpDef(
-    "_MergeGradient",
-    "rows: T, ids: index",
-    like_first,
-    lambda xp, rows, ids: rows,
-    (lambda op, grad: apply("_MergeRepeats", grad, op.inputs[1]), None),
+    "_Embed",
+    "table: handle, ids: index",
+    _embedded_shape,
+    _embedded,
+    (_embedded_gradient, None),
+    fresh=True,
+    calls=5,
+    touches=lambda table, ids, output: output.size,
 )
 
 

@@ -76,14 +76,8 @@ def index_guard(operand: int, limit: Callable[..., Any], what: str = "indices", 
         return f"{what}{list(place) or ''} = {inputs[operand][place]} is not in [0, {bound})"
 
     def holds(xp: ArrayModule, *inputs: Array, **attrs: Any) -> Array:
-        indices = inputs[operand]
-        if (
-            xp is np
-            and indices.dtype in _UNSIGNED
-            and indices.size
-            and type(bound := limit(*inputs, **attrs)) is int
-            and bound < 1 << 31
-        ):
+        indices, bound = inputs[operand], limit(*inputs, **attrs)
+        if xp is np and type(bound) is int and bound < 1 << 31 and indices.size and indices.dtype in _UNSIGNED:
             # Seen as unsigned, a negative index is too large.
             return np.maximum.reduce(indices if skips else indices.view(_UNSIGNED[indices.dtype]), None) < bound
         return valid(inputs, attrs).all()

@@ -158,8 +158,21 @@ class Inputs:
     def get(self, key: Any) -> Any:
         """A column's transformation, or the named feature with at least two axes."""
         if key not in self._known:
-            self._known[key] = key.transform(self) if isinstance(key, Column) else _batched(key, self.feature(key))
+            self._known[key] = self._transform(key) if isinstance(key, Column) else _batched(key, self.feature(key))
         return self._known[key]
+
+    def _transform(self, column: Column) -> Any:
+        """The wide and the deep part of a graph find the ids of a feature only once between them."""
+        graph, (source, *others) = get_default_graph(), column.parents
+        feature = self._features[source] if isinstance(source, str) and source in self._features else None
+        is_plain = isinstance(column, Categorical) and not others and isinstance(feature, Tensor | SparseTensor)
+        if not is_plain or graph.is_eager or graph.is_function or graph.scopes.block is not None:
+            return column.transform(self)
+        if not (holder := graph.get_collection_ref(Inputs)):
+            holder.append({})
+        if (key := (column, id(feature))) not in holder[0]:
+            holder[0][key] = column.transform(self), feature  # Keeping the feature keeps its id taken.
+        return holder[0][key][0]
 
     def entries(self, column: Categorical) -> Entries:
         values: Values = self.get(column)

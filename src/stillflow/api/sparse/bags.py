@@ -1,11 +1,14 @@
 """Rows of ids, and the combination of each row's embeddings, in shapes that depend on no id."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stillflow.api import arrays, constants, indexing, math, nn, reductions
 from stillflow.api.arguments import TensorLike
+from stillflow.api.partitioned_variables import parts_of
+from stillflow.api.variables import Variable
 from stillflow.core import dtypes, releases
 from stillflow.core.apply import apply
 from stillflow.core.tensor import Tensor
@@ -53,42 +56,32 @@ def combine_rows(data: Tensor, places: Any, segments: Any, weights: Any, combine
     return apply("RealDiv", apply("_SparseProduct", segments, places, factors, count, data), sizes, name=name)
 
 
-def look_up_once(table: Any, ids: Tensor, strategy: str, max_norm: TensorLike, keeps_size: bool) -> tuple[Any, Any]:
-    """Embeddings, and where each id's is among them. With `keeps_size` that is the id's own place, given as None.
-
-    The gradient has the sum for all occurrences of an id in one slice, as clipping by norm needs.
-    """
-    places = None
-    if not keeps_size or releases.REPEATED_ROWS_UPDATE_SEPARATELY:
-        ids, places = indexing.unique(ids)
+def look_up_once(table: Any, ids: Tensor, strategy: str, max_norm: TensorLike) -> tuple[Any, Any]:
+    """The embeddings of the distinct ids, and each id's place among them. The gradient then has one slice for each."""
+    ids, places = indexing.unique(ids)
     found = nn.embedding_lookup(table, ids, strategy, max_norm=max_norm)
-    found = apply("_MergeGradient", found, ids) if places is None else found
     return cast(found, dtypes.float32) if found.dtype is dtypes.float16 else found, places
 
 
-def _rows_at(found: Tensor, places: Tensor | None) -> Any:
-    # Reshaping makes the gradient of the gather dense, which sums the repeats.
-    return found if places is None else indexing.gather(arrays.reshape(found, arrays.shape(found)), places)
+def embed(table: Any, entries: Entries, combiner: str, max_norm: TensorLike = None) -> Any:
+    """`combine_safely`, for a matrix variable and ids that are not too large."""
+    first, *others = parts_of(table)
+    if others or max_norm is not None or not isinstance(first, Variable) or releases.REPEATED_ROWS_UPDATE_SEPARATELY:
+        return combine_safely(entries, combiner, lambda ids: look_up_once(table, ids, "div", max_norm))
+    if entries.single and entries.weights is None:
+        return apply("_Embed", first, entries.ids, complete=entries.complete)
+    return combine_safely(
+        entries, combiner, lambda ids: (apply("_Embed", first, ids, complete=True), constants.range_(arrays.size(ids)))
+    )
 
 
-def embed(
-    table: Any,
-    entries: Entries,
-    combiner: str,
-    max_norm: TensorLike = None,
-    default_id: int | None = None,
-    strategy: str = "div",
-    keeps_size: bool = True,
-) -> Any:
+def combine_safely(entries: Entries, combiner: str, look_up: Callable[[Tensor], Any], default_id: Any = None) -> Any:
     """Each row's combined embeddings, without negative ids or, unless summing, weights up to zero.
 
     An empty row is the embedding of `default_id`, or else zeros. As in TensorFlow it then counts as a use of id 0,
     which matters to optimizers that move only the rows in use. Nothing else that is left out uses any row.
     """
-    rows, ids, weights, height, single, complete = entries
-    if single and weights is None and default_id is None:
-        result = _rows_at(*look_up_once(table, ids if complete else math.maximum(ids, 0), strategy, max_norm, True))
-        return result if complete else only_where(_by_row(ids >= 0, result), result)
+    rows, ids, weights, height, *_ = entries
     keep = ids >= 0
     if weights is not None and (combiner != "sum" or releases.SUMS_DROP_NEGATIVE_WEIGHTS):
         keep &= weights > 0
@@ -99,8 +92,7 @@ def embed(
     spare = indexing.where_v2(reductions.reduce_any(empty), filler, in_use)
     height = math.cast(height, rows.dtype)
     ids, rows = (join(indexing.where_v2(keep, x, other), [other]) for x, other in ((ids, spare), (rows, height)))
-    found, places = look_up_once(table, ids, strategy, max_norm, keeps_size)
-    places = constants.range_(arrays.size(ids)) if places is None else places
+    found, places = look_up(ids)
     if weights is not None:
         weights = math.cast(weights, found.dtype)
         weights = join(indexing.where_v2(keep, weights, one := np.ones((), found.spec.dtype.numpy)), one[None])
@@ -111,5 +103,7 @@ def embed(
             weights = join(weights, constants.ones_like(blanks, found.dtype))
     result = combine_rows(found, places, rows, weights, combiner, height + 1, None)[:-1]
     if default_id is not None:
-        return indexing.where_v2(_by_row(empty, result), _rows_at(found, places[-1:]), result)
+        # Reshaping makes the gradient of the gather dense.
+        default = indexing.gather(arrays.reshape(found, arrays.shape(found)), places[-1:])
+        return indexing.where_v2(_by_row(empty, result), default, result)
     return result if weights is None or combiner == "sum" else only_where(_by_row(~empty, result), result)

@@ -1,11 +1,12 @@
 """Combining chosen rows of a table, segment by segment."""
 
+import functools
 from typing import Any
 
 from stillflow.api import arrays, reductions
 from stillflow.api.arguments import TensorLike, as_list, counting
 from stillflow.api.namespace import export, named
-from stillflow.api.sparse.bags import Entries, check_combiner, combine_rows, embed, look_up_once
+from stillflow.api.sparse.bags import Entries, check_combiner, combine_rows, combine_safely, look_up_once
 from stillflow.api.sparse.conversion import as_sparse
 from stillflow.core import dtypes
 from stillflow.core.apply import apply, convert
@@ -73,7 +74,7 @@ def embedding_lookup_sparse(
     combiner, weights = combiner or "mean", sp_weights and sp_weights.values
     ops = 10 if weights is None else {"sum": 24, "mean": 26, "sqrtn": 29}[combiner]
     with op_scope(name, "embedding_lookup_sparse", *as_list(params), sp_ids) as scope, counting(ops):
-        rows, places = look_up_once(params, sp_ids.values, partition_strategy, max_norm, keeps_size=False)
+        rows, places = look_up_once(params, sp_ids.values, partition_strategy, max_norm)
         return _combine(rows, places, sp_ids.indices[:, 0], weights, combiner, None, scope)
 
 
@@ -117,7 +118,8 @@ def safe_embedding_lookup_sparse(
         entries = Entries(
             places, given.values, sparse_weights and sparse_weights.values, reductions.reduce_prod(leading)
         )
-        rows = embed(embedding_weights, entries, combiner or "mean", max_norm, default_id, partition_strategy, False)
+        look_up = functools.partial(look_up_once, embedding_weights, strategy=partition_strategy, max_norm=max_norm)
+        rows = combine_safely(entries, combiner or "mean", look_up, default_id)
         result = arrays.reshape(rows, join(leading, arrays.shape(rows, out_type=dtypes.int64)[1:]), scope)
         result.set_shape(given.get_shape()[:-1] + rows.shape[1:])
         return result

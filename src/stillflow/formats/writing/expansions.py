@@ -94,6 +94,12 @@ def _sparse_product(rows: Tensor, columns: Tensor, values: Tensor, height: Tenso
     apply("UnsortedSegmentSum", factors * taken, rows, height)
 
 
+def _embed(table: Tensor, ids: Tensor, *, complete: bool) -> None:
+    rows = updates.read(table, ids if complete else apply("Maximum", ids, 0))
+    if not complete:
+        apply("Select", ids >= 0, rows, apply("ZerosLike", rows))
+
+
 def _add_patches(shape: Tensor, patches: Tensor, **attrs: Any) -> None:
     """Patches of the cells' numbers say where each value goes. Padding gets -1, which is dropped."""
     size = cast(apply("Prod", shape, 0, keep_dims=False), dtypes.int32)
@@ -134,10 +140,10 @@ _RULES: dict[str, Rule] = {
     "_IfTaken": lambda value, predicate, *, branch, source: _checked(
         value, predicate if branch else ~predicate, f"{source} has no value: its branch was not taken"
     ),
+    "_Embed": _embed,
     "_IdsInRange": lambda ids, rows, *, column, limit: _checked(
         ids, (ids >= 0) & (ids < limit), f"the column {column!r} has an id that is not in [0, {limit})", ids
     ),
-    "_MergeGradient": lambda rows, ids: apply("Identity", rows),
     "_MergeRepeats": lambda rows, ids: apply("UnsortedSegmentSum", rows, first_occurrences(ids), shape_of(ids)[0]),
     "_KnownLabels": lambda ids, labels, *, classes: _checked(
         ids, (ids >= 0) & (ids <= classes - 1), f"a label is not one of the {classes} classes:", labels

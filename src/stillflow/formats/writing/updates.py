@@ -41,14 +41,14 @@ def _update(definition: registry.OpDef, theirs: bool, *given: Tensor, _sum_repea
         return
     indices = [] if rows is None else [inputs.pop(rows)]
     rule: Any = registry.lookup(definition.name.replace("Sparse", "")).kernel
-    new = rule(_TENSOR_MODULE, *(_read(variable, *indices) for variable in inputs[:refs]), *inputs[refs:], **attrs)
+    new = rule(_TENSOR_MODULE, *(read(variable, *indices) for variable in inputs[:refs]), *inputs[refs:], **attrs)
     earlier = list(new)
     for variable, value in reversed(list(zip(inputs[:refs], new, strict=True))):
         with get_default_graph().control_dependencies(earlier):
             earlier = [_write(variable, value, *indices)]
 
 
-def _read(variable: Tensor, *indices: Tensor) -> Any:
+def read(variable: Tensor, *indices: Tensor) -> Any:
     if variable.dtype is dtypes.resource:
         return apply("ResourceGather" if indices else "ReadVariableOp", variable, *indices)
     return apply("GatherV2", variable, *indices, 0) if indices else apply("Identity", variable)
