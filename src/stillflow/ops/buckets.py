@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
 from stillflow.core.indexed_slices import IndexedSlices
