@@ -33,7 +33,7 @@ def _careful_fields(record: bytes, number: int, delimiter: bytes, quotes: bool, 
     mark = re.escape(delimiter)
     bare = rb'[^%s\r\n"]*+' % mark if quotes else rb"[^%s\r\n]*+" % mark
     quoted = rb'"((?:[^"]++|"")*+)"' if quotes else rb"((?!))"
-    match_field, fields, start = (
+    match_field = (
         re.compile(rb"(?:[\r\n]++(?!\Z))?(?:%s|(%s))(%s|\Z)" % (quoted, bare, mark)).match,
         [],
         0,

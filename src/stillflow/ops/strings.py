@@ -40,7 +40,7 @@ def _split_at_any(xp: ArrayModule, strings: Array, delimiters: Array, *, skip_em
     if len(marks) > 1:
         table = bytes.maketrans(marks, marks[:1] * len(marks))
         texts, marks = [text.translate(table) for text in texts], marks[:1]
-    rows = [text.split(marks) if text else [] for text in texts]
+    rows: list[list[bytes]] = [text.split(marks) if text else [] for text in texts]
     return _tokens([row if all(row) else list(filter(None, row)) for row in rows] if skip_empty else rows)
 
 
