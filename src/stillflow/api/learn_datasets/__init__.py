@@ -1,0 +1,1 @@
+"""The data sets and text preprocessing of `tf.contrib.learn`."""

@@ -1,0 +1,1 @@
+"""Stochastic dual coordinate ascent, and the models that it trains."""
