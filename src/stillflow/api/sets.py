@@ -27,7 +27,7 @@ def _combine(a: Any, b: Any, operation: str, validate_indices: bool) -> SparseTe
         sides, operation = sides[::-1], {"a-b": "b-a", "b-a": "a-b"}.get(operation, operation)
     kinds = ["Sparse" if isinstance(x, SparseTensor) else "Dense" for x in sides]
     inputs = [part for x in sides for part in (x._components() if isinstance(x, SparseTensor) else [x])]
-    attrs = {"set_operation": operation, "validate_indices": bool(validate_indices)}
+    attrs: dict[str, Any] = {"set_operation": operation, "validate_indices": bool(validate_indices)}
     return SparseTensor(*apply("{}To{}SetOperation".format(*kinds), *inputs, **attrs))
 
 

@@ -167,7 +167,7 @@ def regex_replace(
     input: TensorLike, pattern: TensorLike, rewrite: TensorLike, replace_global: bool = True, name: str | None = None
 ) -> Any:
     """Rewrites every match of a pattern in RE2's syntax, or the first. A backslash and a digit stand for a group."""
-    options = {"replace_global": bool(replace_global), "name": name}
+    options: dict[str, Any] = {"replace_global": bool(replace_global), "name": name}
     if isinstance(pattern, str | bytes) and isinstance(rewrite, str | bytes):
         return apply("StaticRegexReplace", input, pattern=pattern, rewrite=rewrite, **options)
     return apply("RegexReplace", input, pattern, rewrite, **options)

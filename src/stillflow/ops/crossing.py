@@ -85,8 +85,15 @@ def _cross(
     xp: ArrayModule, *inputs: Array, N: int, hashed_output: bool, num_buckets: int, hash_key: Any = None, **_: Any
 ) -> list[Array]:
     sparse, dense = _dealt(list(map(np.asarray, inputs)), N)
+    if hashed_output and not sparse and {x.shape for x in dense} == {(rows := dense[0].size, 1)}:
+        indices = np.zeros((rows, 2), np.int64)  # The usual case, with one value of each column, needs no lining up.
+        indices[:, 0] = np.arange(rows)
+        ids = cross_hashes([x.ravel() for x in dense], num_buckets, hash_key)
+        return [indices, ids, np.array([rows, min(rows, 1)], np.int64)]
     columns = [_column(*parts) for parts in sparse]
-    columns += [(x.ravel(), np.full(*dims_.with_rank(x.shape, 2, "a dense column"))) for x in dense]
+    for x in dense:
+        dims_.with_rank(x.shape, 2, "a dense column")
+        columns.append((x.ravel(), np.full(*x.shape)))
     values, counts = zip(*columns, strict=True)
     if len(sizes := set(map(len, counts))) > 1:
         raise ValueError(f"the columns must have one batch size, but have {sorted(sizes)}")

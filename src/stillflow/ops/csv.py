@@ -33,11 +33,8 @@ def _careful_fields(record: bytes, number: int, delimiter: bytes, quotes: bool, 
     mark = re.escape(delimiter)
     bare = rb'[^%s\r\n"]*+' % mark if quotes else rb"[^%s\r\n]*+" % mark
     quoted = rb'"((?:[^"]++|"")*+)"' if quotes else rb"((?!))"
-    match_field = (
-        re.compile(rb"(?:[\r\n]++(?!\Z))?(?:%s|(%s))(%s|\Z)" % (quoted, bare, mark)).match,
-        [],
-        0,
-    )
+    match_field = re.compile(rb"(?:[\r\n]++(?!\Z))?(?:%s|(%s))(%s|\Z)" % (quoted, bare, mark)).match
+    fields, start = list[bytes](), 0
     while record and len(fields) != most:
         if not (match := match_field(record, start)):
             problem = "has a stray quote or line break, or lacks its closing quote"

@@ -84,10 +84,11 @@ class StaticTable(Table):
         self._require_filled()
         return super().export()
 
-    def insert(self, *_: Array) -> None:
-        raise ValueError("a static table cannot be changed")
+    def insert(self, keys: Array, values: Array) -> None:
+        raise ValueError("nothing can be added to a static table")
 
-    remove = insert
+    def remove(self, keys: Array) -> None:
+        raise ValueError("nothing can be removed from a static table")
 
     def load(self, keys: Array, values: Array, place: Callable[[int], str] = "entry {}".format) -> None:
         pairs = self._keys(keys), self._values(values, keys.shape)
