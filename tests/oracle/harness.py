@@ -108,7 +108,9 @@ class _Scene:
         return self.session.run(fetches, feeds)
 
     def reader(self, dataset):
-        iterator = dataset.make_initializable_iterator()
+        data = self.tf.data
+        # In 1.15 some datasets lack the method, and before 1.13 there was no function.
+        iterator = getattr(data, "make_initializable_iterator", data.Dataset.make_initializable_iterator)(dataset)
         element = iterator.get_next()
         self.run([self.tf.tables_initializer()])
         self.run(iterator.initializer)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from stillflow.core.errors import OpError, OutOfRangeError
+from stillflow.core.errors import DataLossError, InvalidArgumentError, OpError, OutOfRangeError
 from stillflow.core.spec import Array
 from stillflow.ops.text import positions
 from stillflow.pipelines import chunks, sequencing, sources
@@ -101,7 +101,8 @@ def _fitted(column: Array, wanted: Array) -> tuple[list[Array], Array, list[int]
         if (sizes <= room).all():
             return arrays, sizes, room.tolist()
     odd = next(s for s in shapes if len(s) != len(wanted) or ((wanted >= 0) & (wanted < s)).any())
-    raise invalid(f"an element of shape {odd} does not fit the padded shape {tuple(wanted.tolist())}")
+    kind = DataLossError if len(odd) == len(wanted) else InvalidArgumentError
+    raise kind(None, None, f"an element of shape {odd} does not fit the padded shape {tuple(wanted.tolist())}")
 
 
 def _padded(column: Array, wanted: Array, padding: Array) -> Array:

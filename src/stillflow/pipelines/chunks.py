@@ -4,6 +4,7 @@ A chunk is a list of columns, whose rows are its elements: one column for each t
 say where in a text file each element came from. An error takes its turn among the chunks, since reading may go on.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -98,9 +99,16 @@ def places(path: str, lines: Array) -> Array:
     return lines + (_files.setdefault(path, len(_files)) << _LINE_BITS)
 
 
-def describe_place(place: int) -> str:
+def at_line(message: str, place: int, titles: Sequence[str] = ()) -> str:
+    """A complaint with its place. What the CSV parser says of a record's field then names a column, from 1."""
+
+    def column(match: re.Match[str]) -> str:
+        field = int(match[1])
+        return f"column {field + 1}" + (f" {titles[field]!r}" if field < len(titles) else "")
+
     number, line = divmod(place, 1 << _LINE_BITS)
-    return f"{list(_files)[number]}, line {line}"
+    message = re.sub(r"^record \d+", "the record", re.sub(r"^field (\d+) of record \d+", column, message))
+    return f"{list(_files)[number]}, line {line}: {message}"
 
 
 class Reader:

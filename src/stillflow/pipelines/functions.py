@@ -162,6 +162,6 @@ def _located(error: OpError, places: Any) -> OpError:
     record = re.search(r"\brecord (\d+)", error.message)
     position = int(record[1]) if record else 0
     if (record or len(places) == 1) and position < len(places) and places[position]:
-        error.message = f"{chunks.describe_place(int(places[position]))}: {error.message}"
+        error.message = chunks.at_line(error.message, int(places[position]))
         error.args = (error.message,)
     return error

@@ -63,23 +63,32 @@ def flat_map(source: Recipe, function: Closure) -> Recipe:
     return flattened(mapped(source, function))
 
 
-def interleaved(datasets: Recipe, cycle_length: int, block: int) -> Recipe:
-    """Takes `block` elements in turn from so many datasets. One that ends loses its turn to the next."""
+def interleaved(datasets: Recipe, cycle_length: int, block: int, hands_on: bool = False) -> Recipe:
+    """Takes `block` elements in turn from so many datasets. One that ends loses its turn to the next.
+
+    With `hands_on` the next takes only the rest of that turn, once there is no dataset to fill the gap.
+    """
     length = (os.cpu_count() or 1) if cycle_length == -1 else cycle_length
     sequencing.require_positive(cycle_length=length, block_length=block)
 
     def stream(run: Run) -> Stream:
         waiting, cycle, left = Reader(datasets.open(run)), deque[Reader | None]([None] * length), block
+
+        def following() -> Reader | None:
+            found = waiting.next()
+            return None if found is None else Reader(held(found[0]).open(run.stoppable()))
+
         while cycle:
             try:
-                if (reader := cycle[0]) is None:
-                    if (found := waiting.next()) is None:
-                        cycle.popleft()
-                    else:
-                        cycle[0] = Reader(held(found[0]).open(run.stoppable()))
-                    continue
-                if not reader.ready():
-                    cycle[0], left = None, 0
+                if hands_on and None in cycle:
+                    cycle = deque(filter(None, (reader or following() for reader in cycle)))
+                elif (reader := cycle[0] or following()) is None:
+                    cycle.popleft()
+                elif cycle[0] is None:
+                    cycle[0] = reader
+                elif not reader.ready():
+                    cycle[0] = following() if hands_on else None
+                    left = left if hands_on and cycle[0] is None else 0
                 elif left == block and (rounds := min(other.held if other else 0 for other in cycle) // block) > 1:
                     parts = chunks.joined([other.take(rounds * block) for other in cycle if other])
                     order = np.arange(len(parts[-1])).reshape(len(cycle), rounds, block).swapaxes(0, 1)
@@ -96,8 +105,8 @@ def interleaved(datasets: Recipe, cycle_length: int, block: int) -> Recipe:
     return Recipe(stream)
 
 
-def interleave(source: Recipe, function: Closure, cycle_length: int, block: int) -> Recipe:
-    return interleaved(mapped(source, function), cycle_length, block)
+def interleave(source: Recipe, function: Closure, cycle_length: int, block: int, hands_on: bool) -> Recipe:
+    return interleaved(mapped(source, function), cycle_length, block, hands_on)
 
 
 def scan(source: Recipe, initial: list[Array], function: Closure) -> Recipe:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -42,6 +43,14 @@ class Recipe:
     """What takes the place of so many repetitions, where TensorFlow merges the two stages."""
 
 
+def _failing_for_good(stream: Stream) -> Stream:
+    """An error that is raised, and not passed along, ends the generators. That must not look like the end."""
+    try:
+        yield from stream
+    except OpError as error:
+        yield from itertools.repeat(error)
+
+
 class Cursor:
     """The object behind an iterator's handle."""
 
@@ -66,7 +75,7 @@ class Cursor:
 
     def start(self, recipe: Recipe) -> None:
         with self._lock:
-            self._reader, self._is_broken = Reader(recipe.open(self.new_run())), False
+            self._reader, self._is_broken = Reader(_failing_for_good(recipe.open(self.new_run()))), False
 
     def next(self) -> list[Array] | None:
         """The tensors of the next element, or None at the end."""

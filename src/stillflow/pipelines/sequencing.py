@@ -147,6 +147,20 @@ def ignore_errors(source: Recipe) -> Recipe:
     return Recipe(lambda run: (item for item in source.open(run) if not isinstance(item, OpError)))
 
 
+def only_element(source: Recipe) -> Recipe:
+    def stream(run: Run) -> Stream:
+        reader = Reader(source.open(run))
+        if (arrays := reader.next()) is None or reader.ready():
+            raise invalid(f"the dataset must have one element, but has {'none' if arrays is None else 'more'}")
+        yield chunks.single(arrays)
+
+    return Recipe(stream, 1)
+
+
+def counted(source: Recipe) -> Recipe:
+    return sources.tensors([np.array(source.count, np.int64)])
+
+
 def unique(source: Recipe) -> Recipe:
     def stream(run: Run) -> Stream:
         seen = set()

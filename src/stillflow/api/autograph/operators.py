@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from stillflow.api import arrays, assertions, constants, debugging, math
-from stillflow.api.autograph import staging
+from stillflow.api.autograph import datasets, staging
 from stillflow.api.autograph.staging import Get, Set, Thunk, Undefined, UndefinedReturnValue, is_staged
 from stillflow.api.tensor_array import TensorArray
 from stillflow.core import dtypes
@@ -73,6 +73,8 @@ def for_stmt(
 ) -> None:
     if is_staged(items):
         staging.iterate(items, goes_on, body, get, set_, names)
+    elif datasets.is_staged(items):
+        datasets.iterate(items, goes_on, body, get, set_, names)
     elif goes_on is None or goes_on():
         for item in items:
             body(item)
@@ -132,6 +134,16 @@ def _range(*limits: Any) -> Any:
     return constants.range_(start, start + math.maximum(limit - start, 0))
 
 
+def _enumerate(iterable: Any, start: Any = 0) -> Any:
+    is_dataset = datasets.is_staged(iterable) and hasattr(iterable, "enumerate")
+    return iterable.enumerate(start) if is_dataset else enumerate(iterable, start)
+
+
+def _zip(*iterables: Any, **options: Any) -> Any:
+    are_datasets = iterables and all(datasets.is_staged(items) and hasattr(items, "zip") for items in iterables)
+    return iterables[0].zip(iterables) if are_datasets else zip(*iterables, **options)  # noqa: B905
+
+
 def _caster(plain: Callable[..., Any], dtype: dtypes.DType) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
         return math.cast(args[0], dtype) if len(args) == 1 and is_staged(args[0]) else plain(*args, **kwargs)
@@ -148,6 +160,8 @@ def print_(*values: Any, **options: Any) -> None:
 BUILTINS = {
     id(len): _len,
     id(range): _range,
+    id(enumerate): _enumerate,
+    id(zip): _zip,
     id(int): _caster(int, dtypes.int32),
     id(float): _caster(float, dtypes.float32),
 }

@@ -264,7 +264,7 @@ class Dataset(Structured, Composite):
         traced, spec = trace_for_datasets(map_func, self.element_spec, "interleave")
         lengths = int64(cycle_length, "cycle_length"), int64(block_length, "block_length")
         get_default_graph().count_ops(num_parallel_calls is not None)
-        return derived("InterleaveDataset", spec, mapping.interleave, self, traced, *lengths)
+        return derived("InterleaveDataset", spec, mapping.interleave, self, traced, *lengths, False)
 
     def reduce(self, initial_state: Any, reduce_func: Callable[[Any, Any], Any]) -> Any:
         """The last state, when `reduce_func(state, element)` has made a new one for each element."""
@@ -283,7 +283,8 @@ class Dataset(Structured, Composite):
 
     def cache(self, filename: TensorLike = "") -> "Dataset":
         """Keeps the elements of the first full pass, in memory or in files with this prefix."""
-        return self._then("CacheDataset", caching.cache, convert(filename, dtypes.string, "filename"))
+        parts = tuple(structure.parts(self.element_spec))
+        return self._then("CacheDataset", caching.cache, convert(filename, dtypes.string, "filename"), parts)
 
     def prefetch(self, buffer_size: TensorLike) -> "Dataset":
         """The same elements. Stages work ahead by themselves wherever that cannot show."""

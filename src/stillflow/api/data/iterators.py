@@ -91,7 +91,8 @@ def _scalar(*_: Spec, **__: Any) -> Spec:
 
 
 _ON_OBJECTS: dict[str, Any] = {"effect": True, "compiles": False, "calls": 5}
-OpDef("IteratorGetNext", "iterator: resource", _element_specs, _get_next, waits=True, **_ON_OBJECTS)
+for _name in "IteratorGetNext", "_NextElement":
+    OpDef(_name, "iterator: resource", _element_specs, _get_next, waits=True, **_ON_OBJECTS)
 OpDef(
     "_NextIfAny",
     "iterator: resource, wanted: bool",
@@ -100,7 +101,7 @@ OpDef(
     waits=True,
     **_ON_OBJECTS,
 )
-OpDef("MakeIterator", "dataset: resource, iterator: resource", lambda *_: [], _make_iterator, **_ON_OBJECTS)
+OpDef("_MakeIterator", "dataset: resource, iterator: resource", lambda *_: [], _make_iterator, **_ON_OBJECTS)
 OpDef("_NewIterator", "dataset: resource, session: resource", _scalar, _anonymous, **_ON_OBJECTS)
 OpDef("IteratorToStringHandle", "resource_handle: resource", _scalar, _to_string, **_ON_OBJECTS)
 OpDef("IteratorFromStringHandleV2", "string_handle: string", _scalar, _from_string, waits=True, **_ON_OBJECTS)
@@ -138,12 +139,15 @@ class Optional:
 
 
 class _Iterator(Structured):
+    _READS = "IteratorGetNext"
+
     def __init__(self, handle: Tensor, spec: Any) -> None:
         self._iterator_resource, self.element_spec = handle, spec
 
     def get_next(self, name: str | None = None) -> Any:
         """The next element. At the end, running it raises `OutOfRangeError`."""
-        tensors = apply("IteratorGetNext", self._iterator_resource, name=name, **_attrs(self.element_spec))
+        name = name or "IteratorGetNext"
+        tensors = apply(self._READS, self._iterator_resource, name=name, **_attrs(self.element_spec))
         return _element(self.element_spec, tensors)
 
     def _next_if_any(self, wanted: Any = True) -> list[Tensor]:
@@ -162,6 +166,8 @@ def get_next_as_optional(iterator: _Iterator) -> Optional:
 @export("contrib.eager.Iterator")
 class OwnedIterator(_Iterator, Composite):
     """What `iter(dataset)` gives: an iterator that starts at once, and lasts while it is kept."""
+
+    _READS = "_NextElement"
 
     def __init__(self, dataset: Any) -> None:
         with op_scope(None, "iterator", dataset._variant_tensor):
@@ -194,15 +200,12 @@ class OwnedIterator(_Iterator, Composite):
         return self._next_if_any, lambda tensors: _element(self.element_spec, tensors)
 
 
-def _handle(op_type: str, spec: Any, shared_name: str | None = None, first: Any = None) -> Tensor:
-    attrs = _attrs(spec)
-    if not shared_name:
-        return resources.handle(op_type, lambda: Cursor(attrs, first), **attrs)
-    shared = get_default_graph().get_collection_ref(("iterator", shared_name))
+def _handle(name: str, spec: Any, shared_name: str | None = None, first: Any = None) -> Tensor:
+    attrs, names = _attrs(spec), {"shared_name": shared_name or "", "container": ""}
+    shared: list[Tensor] = get_default_graph().get_collection_ref(("iterator", shared_name)) if shared_name else []
     if not shared:
-        shared.append(resources.handle(op_type, lambda: Cursor(attrs), shared_name=shared_name, **attrs))
-    handle: Tensor = shared[0]
-    return handle
+        shared.append(resources.handle("IteratorV2", lambda: Cursor(attrs, first), name, **names, **attrs))
+    return shared[0]
 
 
 @export("data.Iterator", "contrib.data.Iterator")
@@ -250,7 +253,7 @@ class Iterator(_Iterator):
         for ours, theirs in zip(*map(structure.parts, (self.element_spec, dataset.element_spec)), strict=True):
             if not dims_.fits(ours.dims, theirs.dims):
                 raise TypeError(f"the iterator gives the shapes {self.output_shapes}, not {dataset.output_shapes}")
-        return apply("MakeIterator", dataset._variant_tensor, self._iterator_resource, name=name or "make_initializer")
+        return apply("_MakeIterator", dataset._variant_tensor, self._iterator_resource, name=name or "make_initializer")
 
     def string_handle(self, name: str | None = None) -> Tensor:
         """A string that stands for this iterator in its session."""
@@ -268,7 +271,7 @@ def make_initializable_iterator(dataset: Any, shared_name: str | None = None) ->
     with (graph := dataset._variant_tensor.graph).as_default():
         graph.count_ops(3)
         handle = _handle("IteratorV2", dataset.element_spec, shared_name)
-        return Iterator._over(handle, apply("MakeIterator", dataset._variant_tensor, handle), dataset)
+        return Iterator._over(handle, apply("_MakeIterator", dataset._variant_tensor, handle), dataset)
 
 
 @export("data.make_one_shot_iterator")

@@ -43,6 +43,10 @@ def _apart(graph: Graph, name: str) -> Iterator[Block]:
             graph.count_ops(version - graph.version)
 
 
+def converted(function: Callable[..., Any]) -> Callable[..., Any]:
+    return conversion.convert(function) if releases.DATASET_FUNCTIONS_ARE_CONVERTED else function
+
+
 def trace(function: Callable[..., Any], spec: Any, name: str) -> Traced:
     """Calls the function on an element that stands for any. A plain tuple is spread over its arguments."""
     graph = FunctionGraph(name) if get_default_graph().is_eager else get_default_graph()
@@ -53,8 +57,7 @@ def trace(function: Callable[..., Any], spec: Any, name: str) -> Traced:
             arguments.append(apply("_Parameter", dtype=part.dtype, shape=part.dims, name=f"args_{number}", _position=0))
             arguments[-1].spec.partial = part.partial
         element = structure.builder(spec)(arguments)
-        called = conversion.convert(function) if releases.DATASET_FUNCTIONS_ARE_CONVERTED else function
-        result = called(*element) if type(element) is tuple else called(element)
+        result = converted(function)(*element if type(element) is tuple else [element])
         try:
             result = structure.normalized(tuple(result) if isinstance(result, list) else result)
         except (TypeError, ValueError) as error:

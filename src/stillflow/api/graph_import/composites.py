@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from stillflow.api import arrays, assertions, constants, indexing, math, namespace, normalization, reductions
+from stillflow.api.graph_import import pipelines
 from stillflow.api.graph_import.converters import checked, converts
 from stillflow.api.spatial import Format
 from stillflow.core import dtypes
@@ -153,12 +154,14 @@ def _print(text: Tensor, *, output_stream: str, end: str, name: str) -> Any:
 PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
-@converts(" ".join(PYTHON_CALLS), "token is_async")
-def _python_call(*inputs: Tensor, Tout: tuple[DType, ...], name: str, **_: Any) -> Any:
+@converts(" ".join(PYTHON_CALLS), "is_async")
+def _python_call(*inputs: Tensor, Tout: tuple[DType, ...], token: str, name: str, **_: Any) -> Any:
     """The rest of the graph can do without it."""
 
     def fail(*_: Any) -> NoReturn:
         reason = f"cannot run {name[:-1]!r}: a graph file does not hold the function of a py_func; feed its outputs"
+        if token == pipelines.TOKEN or "Dataset" in token:
+            reason = f"cannot run {name[:-1]!r}: the datasets of a graph file do not run; feed the iterator's outputs"
         raise UnimplementedError(None, None, reason)
 
     return apply("PyFunc", *inputs, function=fail, Tout=Tout, name=name)

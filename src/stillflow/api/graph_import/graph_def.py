@@ -12,6 +12,7 @@ from stillflow.api.graph_import.composites import PYTHON_CALLS
 from stillflow.api.graph_import.layout import Layout, stand_in
 from stillflow.api.graph_import.library import Library
 from stillflow.api.graph_import.nodes import Edge, Node, link, split_input
+from stillflow.api.graph_import.pipelines import with_stand_ins
 from stillflow.api.graph_import.support import unsupported_ops
 from stillflow.api.namespace import export
 from stillflow.core.apply import convert
@@ -52,6 +53,7 @@ def import_graph_def(
     wanted = None if return_elements is None else [_text(item, "return_elements") for item in return_elements]
     if producer_op_list is not None:
         graph_def = _without_newer_defaults(graph_def, producer_op_list)
+    graph_def = with_stand_ins(graph_def)
     if missing := {kind: names for kind, names in unsupported_ops(graph_def).items() if kind not in PYTHON_CALLS}:
         listed = "".join(f"\n  {kind}, in {_some(names)}" for kind, names in missing.items())
         raise UnsupportedError(f"stillflow cannot import the graph, because it lacks these ops:{listed}")
