@@ -92,4 +92,7 @@ def report(tf, estimator, labels):
     predictions = next(iter(estimator.predict(input_fn=lambda: read()[0])))
     train(tf, estimator, labels)
     variables = {name: estimator.get_variable_value(name) for name in estimator.get_variable_names()}
+    if any("centered" in name for name in variables):
+        # TensorFlow's other variables then depend on which of two updates wins a race.
+        return {"variables": {name: value if "centered" in name else None for name, value in variables.items()}}
     return {"metrics": metrics, "predictions": predictions, "variables": variables}

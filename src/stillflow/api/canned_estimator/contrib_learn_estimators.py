@@ -8,7 +8,7 @@ from typing import Any
 from stillflow.api.canned_estimator import contrib_learn_heads as heads
 from stillflow.api.canned_estimator.constructors import Arguments, estimator_class, parts_of
 from stillflow.api.canned_estimator.model import Model
-from stillflow.api.canned_estimator.parts import CENTRED_BIAS, LEARN
+from stillflow.api.canned_estimator.parts import LEARN
 from stillflow.api.estimator.contrib_learn import LearnEstimator
 from stillflow.api.estimator.contrib_learn_spec import ModelFnOps, paths
 from stillflow.api.estimator.spec import ModeKeys
@@ -107,7 +107,10 @@ def _dnn_weights(model: LearnEstimator) -> list[Any]:
 
 def _dnn_bias(model: LearnEstimator) -> list[Any]:
     """The bias of each layer, and then the centred bias if there is one."""
-    layers, centred = _values(model, r"dnn/(hiddenlayer_\d+|logits)/biases"), _values(model, rf"(\w+/)*{CENTRED_BIAS}")
+    layers, centred = (
+        _values(model, r"dnn/(hiddenlayer_\d+|logits)/biases"),
+        _values(model, rf"(\w+/)*{heads.CENTRED_BIAS}"),
+    )
     return [*layers.values(), *centred.values()]
 
 

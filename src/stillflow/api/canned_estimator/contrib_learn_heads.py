@@ -4,22 +4,24 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from stillflow.api import arrays, constants, framework, indexing, initializers, math, nn, summary
+from stillflow.api import arrays, constants, framework, indexing, math, nn, summary
 from stillflow.api.arguments import refuse
 from stillflow.api.canned_estimator import heads
 from stillflow.api.canned_estimator.head import Head, example_weights
-from stillflow.api.canned_estimator.parts import CENTRED_BIAS, LEARN, dense
+from stillflow.api.canned_estimator.parts import LEARN, dense
 from stillflow.api.estimator.contrib_learn_spec import ModelFnOps, ProblemType, paths
 from stillflow.api.estimator.spec import ModeKeys
 from stillflow.api.metrics import arithmetic, confusion, means
 from stillflow.api.namespace import export
 from stillflow.api.reductions import reduce_mean
 from stillflow.api.train.optimizers import AdagradOptimizer
-from stillflow.api.variable_scope import get_variable, variable_scope
-from stillflow.api.variables import trainable_variables
+from stillflow.api.variable_scope import variable_scope
+from stillflow.api.variables import Variable
 from stillflow.core import dtypes, releases
 from stillflow.core.apply import convert
 from stillflow.core.tensor import Tensor
+
+CENTRED_BIAS = "centered_bias_weight"
 
 
 class LearnHead:
@@ -72,17 +74,17 @@ class LearnHead:
                 with variable_scope("logits"):
                     logits = dense(convert(logits_input), self.logits_dimension, LEARN)
             logits = self._task.checked_logits(logits)
+            if mode != ModeKeys.PREDICT:
+                labels = self._labels(
+                    labels[self.label_name] if isinstance(labels, Mapping) and self.label_name else labels, logits
+                )
+                weights = example_weights(features, self.weight_column_name, logits)
             if self._is_centred:
-                bias = get_variable(CENTRED_BIAS, [self.logits_dimension], initializer=initializers.Zeros())
-                logits += convert(bias)
+                logits += self._centred_bias((labels, logits, weights) if mode == ModeKeys.TRAIN else None)
             predictions = self._predictions(logits)
             outputs = {self.head_name: (self._problem, self._served(predictions))}
             if mode == ModeKeys.PREDICT:
                 return ModelFnOps(mode, predictions, output_alternatives=outputs)
-            labels = self._labels(
-                labels[self.label_name] if isinstance(labels, Mapping) and self.label_name else labels, logits
-            )
-            weights = example_weights(features, self.weight_column_name, logits)
             loss, average = self._mean_losses(labels, logits, weights)
             if mode == ModeKeys.EVAL:
                 metrics = {"loss": means.mean(average), **self._metrics(labels, logits, weights)}
@@ -91,15 +93,19 @@ class LearnHead:
                 raise ValueError("training needs a train_op_fn")
             with framework.name_scope("train_op") if has_scope else contextlib.nullcontext():
                 step = train_op_fn(loss)
-            if self._is_centred:
-                alone, _ = self._mean_losses(labels, constants.zeros_like(logits) + convert(bias), weights)
-                step = framework.group(
-                    step,
-                    AdagradOptimizer(0.1).minimize(alone, var_list=trainable_variables(bias.name.partition(":")[0])),
-                )
         with framework.name_scope(""):
             summary.scalar(self._key("loss"), average)
         return ModelFnOps(mode, predictions, loss, step, output_alternatives=outputs)
+
+    def _centred_bias(self, batch: tuple[Tensor, Tensor, Any] | None) -> Any:
+        """A bias that learns the labels as if there were no model. Given a batch, it steps before it is read."""
+        bias = Variable(constants.zeros([self.logits_dimension]), trainable=False, name=CENTRED_BIAS)
+        if batch is None:
+            return bias
+        labels, logits, weights = batch
+        loss, _ = self._mean_losses(labels, constants.zeros_like(logits) + bias, weights)
+        with framework.control_dependencies([AdagradOptimizer(0.1).minimize(loss, var_list=[bias])]):
+            return bias.read_value()
 
     def _mean_losses(self, labels: Tensor, logits: Tensor, weights: Any) -> tuple[Any, Any]:
         """Training divides the weighted losses by their number, and reports divide them by their weight."""

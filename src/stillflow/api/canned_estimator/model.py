@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from stillflow.api import clipping, framework, initializers, math, namespace
-from stillflow.api.canned_estimator.parts import CENTRED_BIAS, LEARN, V2, Baseline, Linear, Network, Part, summarize
+from stillflow.api.canned_estimator.parts import LEARN, V2, Baseline, Linear, Network, Part, summarize
 from stillflow.api.estimator import calling
 from stillflow.api.train.global_step import get_or_create_global_step
 from stillflow.api.variable_scope import get_variable, variable_scope
@@ -98,7 +98,7 @@ class Model(NamedTuple):
                 optimizer = _optimizer(part.optimizer, rate, part.front)
                 if hasattr(optimizer, "get_train_step"):
                     return self._solver_step(optimizer, features, labels, global_step)
-                variables = [v for v in trainable_variables(f"{part.name}/") if CENTRED_BIAS not in v.name]
+                variables = trainable_variables(f"{part.name}/")
                 if not hasattr(optimizer, "get_updates"):
                     pairs = self._adjusted(part, optimizer.compute_gradients(loss, var_list=variables))
                     steps.append(optimizer.apply_gradients(pairs, global_step=global_step if counts else None))

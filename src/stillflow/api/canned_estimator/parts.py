@@ -11,7 +11,6 @@ from stillflow.core.apply import convert
 from stillflow.core.tensor import Tensor
 
 tf = namespace.module("compat.v1")
-CENTRED_BIAS = "centered_bias_weight"
 
 
 class Front(NamedTuple):
