@@ -10,6 +10,7 @@ import numpy as np
 
 from stillflow.api import tf_logging
 from stillflow.api.namespace import export
+from stillflow.api.train.lull import Rest
 from stillflow.api.train.session_run_hook import (
     SecondOrStepTimer,
     SessionRunArgs,
@@ -42,6 +43,9 @@ class StopAtStepHook(StepHook):
         last = self._last_step
         if run_values.results + 1 >= last and run_context.session.run(self._global_step_tensor) >= last:
             run_context.request_stop()
+
+    def _rest(self) -> Rest:
+        return Rest(step=float(self._last_step))
 
 
 @export(*hook_paths("NanLossDuringTrainingError"), "contrib.learn.NanLossDuringTrainingError")
@@ -78,6 +82,9 @@ class NanTensorHook(SessionRunHook):
             if self._fail_on_nan_loss:
                 raise NanLossDuringTrainingError
             run_context.request_stop()
+
+    def _rest(self) -> Rest:
+        return Rest(watches_loss=True)
 
 
 @export(*hook_paths("LoggingTensorHook"))
@@ -122,6 +129,13 @@ class LoggingTensorHook(SessionRunHook):
     def end(self, session: Any) -> None:
         if self._log_at_end:
             self._log_tensors(session.run(self._current_tensors))
+
+    def _rest(self) -> Rest | None:
+        rest = Rest() if self._only_at_end else None if self._should_trigger else self._timer._rest()
+        return rest and Rest(time=rest.time, runs=rest.step - self._iter_count)
+
+    def _count_skipped(self, runs: int) -> None:
+        self._iter_count += runs
 
     def _log_tensors(self, tensor_values: dict[Any, Any]) -> None:
         seconds, _ = self._timer.update_last_triggered_step(self._iter_count)

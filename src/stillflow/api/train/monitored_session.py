@@ -1,6 +1,7 @@
 """Sessions that initialize or restore their model, start its queue runners, and call hooks around each run."""
 
 import inspect
+import time
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, Self
 
@@ -9,6 +10,7 @@ from tensorboard.compat.proto.config_pb2 import RunMetadata, RunOptions
 from stillflow.api import tf_logging
 from stillflow.api.namespace import export
 from stillflow.api.train.coordinator import Coordinator
+from stillflow.api.train.lull import Lull, can_rest
 from stillflow.api.train.queue_runner import start_queue_runners
 from stillflow.api.train.saver_hooks import CheckpointSaverHook, StepCounterHook, SummarySaverHook
 from stillflow.api.train.scaffold import Scaffold
@@ -20,7 +22,6 @@ from stillflow.core.graph import get_default_graph
 _PREEMPTIONS = errors.AbortedError, errors.UnavailableError
 _END_OF_INPUT = errors.OutOfRangeError, StopIteration
 _DEFAULT: Any = object()
-_new_tuple = tuple.__new__  # Three times as fast as a named tuple's own constructor.
 
 
 class _Layer:
@@ -31,6 +32,11 @@ class _Layer:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._sess, name)
+
+
+def _takes_part_in_runs(hook: Any) -> bool:
+    methods = (getattr(method, "__func__", None) for method in (hook.before_run, hook.after_run))
+    return tuple(methods) != (SessionRunHook.before_run, SessionRunHook.after_run)
 
 
 def _joined_feeds(feeds: Any, more: Any) -> Any:
@@ -80,9 +86,13 @@ class MonitoredSession:
         self._no_options, self._no_metadata = RunOptions(), RunMetadata()
         for hook in self._hooks:
             hook.begin()
+        self._callers: list[Any] = list(filter(_takes_part_in_runs, self._hooks))
+        self._can_rest = bool(self._callers) and all(map(can_rest, self._callers))
+        self._lull: Lull | None = None
         self._open()
 
     def _open(self) -> None:
+        self._end_lull()
         self._session: Any = self._creator.create_session()
         self._coord, self._is_stopping = Coordinator(clean_stop_exception_types=()), False
         try:
@@ -142,34 +152,53 @@ class MonitoredSession:
     ) -> Any:
         if self._is_stopping:
             raise RuntimeError("this session is closed or has been asked to stop: check should_stop() before a run")
-        context, hooks = SessionRunContext((fetches, feed_dict), self._session), self._hooks
+        if (lull := self._lull) and time.time() < lull.deadline:
+            context, given, added, places = None, feed_dict, lull.fetches, lull.places
+        else:
+            lull, given, context = None, feed_dict, SessionRunContext((fetches, feed_dict), self._session)
+            added, places, feed_dict, options = self._ask_hooks(context, feed_dict, options)
         # A flat list is the quickest thing for a session to recognize.
         is_list = type(fetches) is list
-        flat, places, last = [*fetches] if is_list else [fetches], [], None
-        count = len(flat)
-        for hook in hooks:
-            if (request := hook.before_run(context)) is None:
-                places.append(-1)
-                continue
-            wanted, feeds, more_options = request
-            if wanted is not last and wanted is not None:
-                flat.append(last := wanted)
-            places.append(-1 if wanted is None else len(flat) - 1)
+        try:
+            results = self._session.run(
+                fetches + added if is_list else [fetches, *added], feed_dict, options, run_metadata
+            )
+        except Exception:
+            self._coord.raise_requested_exception()  # A queue runner's failure is the cause of its queue's end.
+            raise
+        if not (lull and lull.goes_on(results)):
+            self._end_lull()
+            context = context or SessionRunContext((fetches, given), self._session)
+            options, run_metadata = options or self._no_options, run_metadata or self._no_metadata
+            for hook, place in zip(self._callers, places, strict=True):
+                hook.after_run(context, SessionRunValues(place and results[place], options, run_metadata))
+            self._is_stopping = self._is_stopping or context.stop_requested
+            if self._can_rest and all(rests := [hook._rest() for hook in self._callers]):
+                self._lull = Lull(rests, added, places)
+        return results[: len(fetches)] if is_list else results[0]
+
+    def _ask_hooks(self, context: SessionRunContext, feed_dict: Any, options: Any) -> tuple[list[Any], Any, Any, Any]:
+        """Their fetches, the place of each one's from the end, and the feeds and options with theirs added."""
+        self._end_lull()
+        added: list[Any] = []
+        places: list[int | None] = []
+        for hook in self._callers:
+            wanted, feeds, more_options = hook.before_run(context) or (None, None, None)
+            if wanted is not None and not (added and wanted is added[0]):
+                added.insert(0, wanted)
+            places.append(None if wanted is None else -len(added))
             if feeds:
                 feed_dict = _joined_feeds(feed_dict, feeds)
             if more_options:
                 options = _joined_options(options, more_options)
-        try:
-            results = self._session.run(flat, feed_dict, options, run_metadata)
-        except Exception:
-            self._coord.raise_requested_exception()  # A queue runner's failure is the cause of its queue's end.
-            raise
-        results.append(None)
-        options, run_metadata = options or self._no_options, run_metadata or self._no_metadata
-        for hook, place in zip(hooks, places):  # noqa: B905
-            hook.after_run(context, _new_tuple(SessionRunValues, (results[place], options, run_metadata)))
-        self._is_stopping = self._is_stopping or context.stop_requested
-        return results[:count] if is_list else results[0]
+        return added, places, feed_dict, options
+
+    def _end_lull(self) -> None:
+        if self._lull:
+            for hook in self._callers:
+                if hasattr(hook, "_count_skipped"):
+                    hook._count_skipped(self._lull.skipped)
+            self._lull = None
 
     def run_step_fn(self, step_fn: Callable[[Any], Any]) -> Any:
         """Calls a function of `step_context`, which can run things with the hooks or without."""

@@ -16,6 +16,7 @@ from stillflow.api.namespace import export
 from stillflow.api.summary_file_writer import FileWriterCache, graph_is_optional
 from stillflow.api.train.global_step import get_global_step
 from stillflow.api.train.hooks import NanTensorHook
+from stillflow.api.train.lull import Rest
 from stillflow.api.train.session_run_hook import (
     SecondOrStepTimer,
     SessionRunArgs,
@@ -132,6 +133,9 @@ class CheckpointSaverHook(StepHook):
         for listener in self._listeners:
             listener.end(session, step)
 
+    def _rest(self) -> Rest | None:
+        return self._timer._rest()
+
     def _save_if_sound(self, session: Any, step: Any) -> bool:
         if spoilt := self._divergence.spoilt(session):
             reason = f"{min(spoilt)} is no longer finite"
@@ -203,6 +207,9 @@ class SummarySaverHook(StepHook):
                 self._summary_writer.add_summary(summary, step)
             self._next_step = step + 1
 
+    def _rest(self) -> Rest | None:
+        return None if self._is_due or self._timer.should_trigger_for_step(self._next_step) else self._timer._rest()
+
     def end(self, session: Any = None) -> None:
         if self._summary_writer:
             self._summary_writer.flush()
@@ -241,3 +248,6 @@ class StepCounterHook(StepHook):
             hint = "The global step stayed at %s during a run. Was it passed to the optimizer's minimize?"
             tf_logging.log_first_n(logging.WARNING, hint, 5, before)
         self._last_global_step = before
+
+    def _rest(self) -> Rest | None:
+        return self._timer._rest()

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from stillflow.api.namespace import export
 from stillflow.api.train.global_step import get_global_step
+from stillflow.api.train.lull import Rest
 from stillflow.core.graph import Graph, get_default_graph
 
 _STEP_READ = "global_step_read_op_cache"
@@ -128,6 +129,13 @@ class SecondOrStepTimer:
         elapsed = (None, None) if self._last_step is None else (now - self._last_time, step - self._last_step)
         self._last_step, self._last_time = step, now
         return elapsed
+
+    def _rest(self) -> Rest | None:
+        if self._last_step is None:
+            return None
+        if self._every_secs is not None:
+            return Rest(time=self._last_time + self._every_secs)
+        return Rest(step=float(self._last_step + self._every_steps))
 
     def last_triggered_step(self) -> Any:
         """The step at which the interval started, or None."""
