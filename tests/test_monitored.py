@@ -45,14 +45,20 @@ def test_a_nan_that_the_loss_does_not_feel_is_saved(tmp_path):
     assert tf.train.latest_checkpoint(tmp_path).endswith("-9")
 
 
-def test_a_nan_that_was_there_from_the_start_holds_up_no_save(tmp_path):
-    step = tf.train.get_or_create_global_step().assign_add(1)
-    weights = tf.Variable([1.0, np.nan], name="weights")
-    train(
-        step,
-        [tf.train.CheckpointSaverHook(tmp_path, 600), tf.train.NanTensorHook(weights[0]), tf.train.StopAtStepHook(1)],
-    )
-    assert tf.train.latest_checkpoint(tmp_path).endswith("-1")
+def test_weights_that_the_last_step_spoils_displace_nothing_then_or_on_resuming(tmp_path):
+    loss, step = falling(3)
+    scaffold = tf.train.Scaffold(saver=tf.train.Saver(max_to_keep=1))
+
+    def resume():
+        hooks = [tf.train.NanTensorHook(loss), tf.train.StopAtStepHook(4)]
+        with tf.train.MonitoredTrainingSession("", True, tmp_path, scaffold, hooks, save_checkpoint_steps=1) as session:
+            while not session.should_stop():
+                session.run(step)
+
+    resume()
+    with pytest.raises(tf.train.NanLossDuringTrainingError):
+        resume()
+    assert tf.train.load_variable(tmp_path / "model.ckpt-3", "weight") == 2.5
 
 
 @pytest.mark.parametrize("stride", [1, 3])
@@ -131,5 +137,5 @@ def test_a_cluster_with_tasks_in_other_processes_is_refused(monkeypatch):
     monkeypatch.setattr("stillflow.api.served_state._SECONDS_FOR_OTHER_THREADS", 0)
     server = tf.train.Server({"ps": ["localhost:2221"], "worker": ["localhost:2222"]}, "ps")
     for use in server.join, lambda: tf.Session(server.target):
-        with pytest.raises(NotImplementedError, match="within one process.*/job:worker/task:0"):
+        with pytest.raises(NotImplementedError, match=r"within one process.*/job:worker/task:0"):
             use()

@@ -125,7 +125,7 @@ def test_a_bad_line_fails_only_a_program_that_comes_near_it(tmp_path):
 def test_the_end_of_a_queue_names_the_failure_behind_it(tmp_path):
     batch, session = tf.train.batch([lines_of(tmp_path / "absent")], 2), tf.Session()
     threads = tf.train.start_queue_runners(session, coord := tf.train.Coordinator())
-    with pytest.raises(tf.errors.OutOfRangeError, match="NotFoundError.*absent"):
+    with pytest.raises(tf.errors.OutOfRangeError, match=r"NotFoundError.*absent"):
         session.run(batch)
     with pytest.raises(tf.errors.NotFoundError):
         coord.join(threads)

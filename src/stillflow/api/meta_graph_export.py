@@ -76,8 +76,9 @@ def _add_collection(message: Any, key: str, items: list[Any], scope: str | None)
     if key in VARIABLE_KEYS:
         items = [getattr(item.op, "variable", None) or item if isinstance(item, Tensor) else item for item in items]
         items = [variable_def(x, scope).SerializeToString() for x in items if isinstance(x, Variable)]
-    elif key == GraphKeys.SAVERS:
-        items = [proto.SerializeToString() for saver in items if (proto := saver.to_proto(scope))]
+    elif key in (GraphKeys.SAVERS, GraphKeys.QUEUE_RUNNERS):
+        protos = [item.to_proto(scope) for item in items if hasattr(item, "to_proto")]
+        items = [proto.SerializeToString() for proto in protos if proto]
     for field, kinds in _LISTS.items() if items else ():
         if all(isinstance(item, kinds) for item in items):
             if field == "node_list":

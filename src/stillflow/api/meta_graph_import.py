@@ -12,6 +12,7 @@ from stillflow.api.framework import GraphKeys
 from stillflow.api.graph_import.graph_def import import_graph_def
 from stillflow.api.meta_graph_export import VARIABLE_KEYS
 from stillflow.api.namespace import export
+from stillflow.api.train.queue_runner import QueueRunner, QueueRunnerDef
 from stillflow.api.train.saver import Saver
 from stillflow.api.variables import Variable, global_variables, scoped
 from stillflow.core.errors import DataLossError
@@ -77,6 +78,8 @@ def import_meta_graph(
                             item = variable(item)
                         elif kind == "bytes_list" and key == GraphKeys.SAVERS:
                             item = Saver.from_proto(saver_pb2.SaverDef.FromString(item), scope)
+                        elif kind == "bytes_list" and key == GraphKeys.QUEUE_RUNNERS:
+                            item = QueueRunner.from_proto(QueueRunnerDef.FromString(item), scope)
                         elif kind == "bytes_list" and scope:  # TensorFlow takes any text for a name.
                             item = scoped(item.decode(errors="replace"), scope)
                         graph.add_to_collection(key, item)

@@ -61,14 +61,14 @@ class Queue:
         self.name, self.capacity, self.attrs = name, math.inf if capacity < 0 else capacity, attrs
         self.elements: Any = deque()
         self.changed = threading.Condition(threading.Lock())
-        self.is_closed = self.is_started = self.is_starved = False
+        self.is_closed = self.is_started = self.is_starved = self.is_abandoned = False
         self.supply: Supply | None = None
         self.supplier: int | None = None
         """The thread that is running the supply. It leaves what does not fit in line, and goes on."""
         self.failure: Exception | None = None
-        """The error that ended a runner."""
+        """The error that ended a runner. If that has left the queue abandoned, its consumers get the error."""
         self.dequeues = 0
-        self._runners, self._turn = runners, Turn()
+        self.runners, self._turn = runners, Turn()
         self._line: deque[deque[Element]] = deque()
         self._cancelled: list[deque[Element]] = []
         self._waiters, self._is_released = 0, False
@@ -191,9 +191,11 @@ class Queue:
             is_alone = threading.active_count() == 1 and threading.current_thread() is threading.main_thread()
             if ready():
                 return True
+            if self.is_abandoned and self.failure:
+                raise self.failure
             if is_alone and resources.run.deadline is None:
                 raise errors.FailedPreconditionError(None, None, explain()) from self.failure
-            if self._runners and not self.is_started and time.monotonic() > hint_time:
+            if self.runners and not self.is_started and time.monotonic() > hint_time:
                 hint_time = math.inf
                 logging.getLogger("tensorflow").warning("Still waiting: %s", explain())
             return False
@@ -212,7 +214,7 @@ class Queue:
 
     def _why_empty(self) -> str:
         start = f"the queue {self.name!r} has too few elements"
-        if self._runners and not self.is_started:
+        if self.runners and not self.is_started:
             return f"{start}, and its queue runner was never started: call tf.train.start_queue_runners(sess) first"
         return f"{start}, and no other thread can add any{self._cause()}"
 

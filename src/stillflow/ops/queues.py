@@ -12,7 +12,7 @@ from stillflow.core.dims import Dims
 from stillflow.core.dtypes import DType
 from stillflow.core.graph import get_default_graph
 from stillflow.core.spec import Array, ArrayModule, Spec
-from stillflow.core.tensor import Tensor
+from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops import resources
 from stillflow.ops.queue_kinds import Element, PriorityQueue, Queue, ShuffleQueue
 from stillflow.ops.text import host_op
@@ -41,8 +41,14 @@ def queue_handle(op_type: str, *, name: str, **attrs: Any) -> Tensor:
     return resources.handle(op_type, Design(op_type, label, attrs), name, **attrs)
 
 
-def design_of(handle: Any) -> Design | None:
-    """What a handle stands for, if it comes straight from a queue."""
+def handle_of(queue: Any) -> Any:
+    """The handle of a queue, which an imported runner knows only by its op."""
+    return queue.outputs[0] if isinstance(queue, Operation) else getattr(queue, "queue_ref", queue)
+
+
+def design_of(queue: Any) -> Design | None:
+    """What a queue or a handle stands for, if it comes straight from a queue's op."""
+    handle = handle_of(queue)
     design = handle.op.attrs.get("_create") if isinstance(handle, Tensor) else None
     return design if isinstance(design, Design) else None
 

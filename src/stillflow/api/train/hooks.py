@@ -58,17 +58,18 @@ class NanLossDuringTrainingError(RuntimeError):
 
 @export(*hook_paths("NanTensorHook"))
 class NanTensorHook(SessionRunHook):
-    """Raises, or stops, when the loss is NaN. Its session then saves no checkpoint of weights that have diverged."""
+    """Raises, or stops, when the loss is NaN. In its session, diverged weights displace no checkpoint."""
 
     watching: ClassVar[weakref.WeakKeyDictionary[Any, "NanTensorHook"]] = weakref.WeakKeyDictionary()
-    finite_losses = 0
+    """By the plain session. A monitored session enters its hook here before any other hook runs."""
+    finite_losses, has_seen_nan = 0, False
 
     def __init__(self, loss_tensor: Any, fail_on_nan_loss: bool = True) -> None:
         self._loss_tensor, self._fail_on_nan_loss = loss_tensor, fail_on_nan_loss
         self._request = SessionRunArgs(loss_tensor)
 
     def after_create_session(self, session: Any, coord: Any) -> None:
-        self.watching[session] = self
+        self.has_seen_nan = False
 
     def before_run(self, run_context: SessionRunContext) -> SessionRunArgs:
         return self._request
@@ -78,6 +79,7 @@ class NanTensorHook(SessionRunHook):
         if np.isfinite(loss).all() if type(loss) is np.ndarray else math.isfinite(loss):
             self.finite_losses += 1
         elif np.isnan(loss).any():
+            self.has_seen_nan = True
             (tf_logging.error if self._fail_on_nan_loss else tf_logging.warning)("The loss is NaN, so training stops.")
             if self._fail_on_nan_loss:
                 raise NanLossDuringTrainingError
@@ -131,8 +133,12 @@ class LoggingTensorHook(SessionRunHook):
             self._log_tensors(session.run(self._current_tensors))
 
     def _rest(self) -> Rest | None:
-        rest = Rest() if self._only_at_end else None if self._should_trigger else self._timer._rest()
-        return rest and Rest(time=rest.time, runs=rest.step - self._iter_count)
+        if self._only_at_end:
+            return Rest()
+        rest = None if self._should_trigger else self._timer._rest()
+        return (
+            Rest(time=rest.time, runs=rest.step - self._iter_count) if rest and rest.step > self._iter_count else None
+        )
 
     def _count_skipped(self, runs: int) -> None:
         self._iter_count += runs

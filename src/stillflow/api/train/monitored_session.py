@@ -10,6 +10,7 @@ from tensorboard.compat.proto.config_pb2 import RunMetadata, RunOptions
 from stillflow.api import tf_logging
 from stillflow.api.namespace import export
 from stillflow.api.train.coordinator import Coordinator
+from stillflow.api.train.hooks import NanTensorHook
 from stillflow.api.train.lull import Lull, can_rest
 from stillflow.api.train.queue_runner import start_queue_runners
 from stillflow.api.train.saver_hooks import CheckpointSaverHook, StepCounterHook, SummarySaverHook
@@ -95,6 +96,9 @@ class MonitoredSession:
         self._end_lull()
         self._session: Any = self._creator.create_session()
         self._coord, self._is_stopping = Coordinator(clean_stop_exception_types=()), False
+        for hook in self._hooks:
+            if isinstance(hook, NanTensorHook):
+                NanTensorHook.watching[self._session] = hook
         try:
             start_queue_runners(self._session, self._coord)
             for hook in self._hooks:

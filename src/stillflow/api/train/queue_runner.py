@@ -7,20 +7,31 @@ from collections.abc import Sequence
 from typing import Any
 
 from stillflow.api import tf_logging
-from stillflow.api.arguments import refuse
 from stillflow.api.framework import GraphKeys, add_to_collection
 from stillflow.api.namespace import export
 from stillflow.api.session import Session
 from stillflow.api.train.coordinator import Coordinator
 from stillflow.api.train.queue_supply import Supply, is_self_contained
+from stillflow.api.variables import scoped
 from stillflow.core import errors
 from stillflow.core.defaults import stacks
 from stillflow.core.graph import get_default_graph
+from stillflow.core.tensor import Operation
+from stillflow.formats import graph_edits, protos
 from stillflow.ops import resources
 from stillflow.ops.queue_kinds import Queue
-from stillflow.ops.queues import design_of
+from stillflow.ops.queues import design_of, handle_of
 
 _POLL_SECONDS = 0.2
+
+QueueRunnerDef = protos.message(
+    "QueueRunnerDef",
+    queue_name="1: string",
+    enqueue_op_name="2: repeated string",
+    close_op_name="3: string",
+    cancel_op_name="4: string",
+    queue_closed_exception_types="5: repeated int32",
+)
 
 
 def _paths(name: str) -> list[str]:
@@ -31,6 +42,13 @@ def require_graph() -> None:
     """Refuses eager mode, which has no session for runners to use."""
     if get_default_graph().is_eager:
         raise RuntimeError("queue runners need a graph and a session; in eager mode, read input with tf.data")
+
+
+def _parts(message: Any, scope: str | None) -> tuple[Any, ...]:
+    names = message.queue_name, message.close_op_name, message.cancel_op_name, *message.enqueue_op_name
+    queue, close, cancel, *enqueues = (get_default_graph().as_graph_element(scoped(name, scope)) for name in names)
+    kinds = [kind for kind in errors.OpError.__subclasses__() if kind.code in message.queue_closed_exception_types]
+    return queue, enqueues, close, cancel, tuple(kinds) or None
 
 
 @export(*_paths("QueueRunner"))
@@ -48,7 +66,12 @@ class QueueRunner:
         import_scope: str | None = None,
     ) -> None:
         require_graph()
-        refuse(queue_runner_def=queue_runner_def, import_scope=import_scope)
+        if queue_runner_def is not None:
+            if queue or enqueue_ops:
+                raise ValueError("give a queue and its ops, or queue_runner_def, not both")
+            queue, enqueue_ops, close_op, cancel_op, queue_closed_exception_types = _parts(
+                queue_runner_def, import_scope
+            )
         if not queue or not enqueue_ops:
             raise ValueError("a queue runner needs a queue and at least one enqueue op")
         endings = (errors.OutOfRangeError,) if queue_closed_exception_types is None else queue_closed_exception_types
@@ -61,13 +84,34 @@ class QueueRunner:
         """The errors of threads that had no coordinator to tell."""
         self._lock = threading.Lock()
         self._running: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-        if design := design_of(getattr(queue, "queue_ref", None)):
+        if design := design_of(queue):
             design.runners.append(self)
 
     @property
     def name(self) -> str:
         """The queue's name."""
         return str(self.queue.name)
+
+    def to_proto(self, export_scope: str | None = None) -> Any:
+        """The names of its ops, as a `QueueRunnerDef` message. None if the queue is outside the scope."""
+        queue = self.queue if isinstance(self.queue, Operation) else self.queue.queue_ref.op
+        if not graph_edits.lies_in(queue.name, export_scope):
+            return None
+        ops = queue, self.close_op, self.cancel_op, *self.enqueue_ops
+        queue, close, cancel, *enqueues = (graph_edits.unscoped(op.name, export_scope) for op in ops)
+        codes = [kind.code for kind in self.queue_closed_exception_types]
+        return QueueRunnerDef(
+            queue_name=queue,
+            enqueue_op_name=enqueues,
+            close_op_name=close,
+            cancel_op_name=cancel,
+            queue_closed_exception_types=codes,
+        )
+
+    @staticmethod
+    def from_proto(queue_runner_def: Any, import_scope: str | None = None) -> "QueueRunner":
+        """The runner whose ops the message names."""
+        return QueueRunner(queue_runner_def=queue_runner_def, import_scope=import_scope)
 
     def create_threads(
         self, sess: Any, coord: Coordinator | None = None, daemon: bool = False, start: bool = False
@@ -80,7 +124,7 @@ class QueueRunner:
         queue, name = _held(self.queue, sess), f"QueueRunnerThread-{self.name}"
         supply = None
         if queue:
-            queue.is_started = True
+            queue.is_started, queue.is_abandoned, queue.failure = True, False, None
             if is_self_contained(self):
                 from stillflow.pipelines.bulk_enqueue import BulkEnqueue
 
@@ -124,6 +168,8 @@ class QueueRunner:
             was_last = not self._running[sess]
         if has_ended and was_last:
             _run_unless_closed(sess, self.close_op)
+        elif was_last and not coord and (queue := _held(self.queue, sess)):
+            queue.is_abandoned = len(queue.runners) == 1
         return False
 
     def _report(self, error: Exception, sess: Any, coord: Coordinator | None) -> None:
@@ -155,11 +201,10 @@ def _run_unless_closed(sess: Any, op: Any) -> None:
 
 def _held(queue: Any, sess: Any) -> Queue | None:
     """A session's object for a queue, if both are of our own kind."""
-    handle: Any = getattr(queue, "queue_ref", None)
-    if not (design_of(handle) and isinstance(sess, Session) and (engine := sess._engine)):
+    if not (design_of(queue) and isinstance(sess, Session) and (engine := sess._engine)):
         return None
     with engine.lock:
-        held: Queue = engine.store.held(handle.op)
+        held: Queue = engine.store.held(handle_of(queue).op)
         return held
 
 

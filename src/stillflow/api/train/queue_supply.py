@@ -14,7 +14,7 @@ from typing import Any
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops import resources
 from stillflow.ops.queue_kinds import Queue, Turn
-from stillflow.ops.queues import design_of
+from stillflow.ops.queues import design_of, handle_of
 from stillflow.runtime.plan import Plan
 
 _IDLE_SECONDS = 0.05
@@ -23,7 +23,7 @@ _ENQUEUES = ("QueueEnqueueV2", "QueueEnqueueManyV2")
 
 def is_self_contained(runner: Any, downstream: Sequence[Any] = ()) -> bool:
     """Whether each of its ops adds to its queue alone, calls no Python, and waits only for such runners."""
-    handle = getattr(runner.queue, "queue_ref", None)
+    handle = handle_of(runner.queue)
     if (design := design_of(handle)) is None or design.runners != [runner] or runner in downstream:
         return False
     upstream = set()

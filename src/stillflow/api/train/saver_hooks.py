@@ -1,8 +1,9 @@
 """The standard hooks that write checkpoints and summaries."""
 
+import contextlib
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -89,6 +90,16 @@ class _Divergence:
         return found
 
 
+@contextlib.contextmanager
+def _without_deleting(saver: Any) -> Iterator[None]:
+    settings = saver.saver_def
+    limit, settings.max_to_keep = settings.max_to_keep, settings.max_to_keep and len(saver.last_checkpoints) + 1
+    try:
+        yield
+    finally:
+        settings.max_to_keep = limit
+
+
 @export(*hook_paths("CheckpointSaverHook"))
 class CheckpointSaverHook(StepHook):
     """Saves a checkpoint at the start, every so many steps or seconds, and at the end."""
@@ -118,7 +129,7 @@ class CheckpointSaverHook(StepHook):
     def after_create_session(self, session: Any, coord: Any) -> None:
         self._divergence = _Divergence()
         record_graph(session.graph, self._checkpoint_dir, self._get_saver(), self._summary_writer)
-        self._save(session, session.run(self._global_step_tensor))
+        self._save(session, session.run(self._global_step_tensor), bool(self._divergence.spoilt(session)))
 
     def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
         if self._timer.should_trigger_for_step(run_values.results + 1):
@@ -129,27 +140,30 @@ class CheckpointSaverHook(StepHook):
     def end(self, session: Any) -> None:
         step = session.run(self._global_step_tensor)
         if step != self._timer.last_triggered_step():
-            self._save_if_sound(session, step)
+            self._save_if_sound(session, step, is_last=True)
         for listener in self._listeners:
             listener.end(session, step)
 
     def _rest(self) -> Rest | None:
         return self._timer._rest()
 
-    def _save_if_sound(self, session: Any, step: Any) -> bool:
-        if spoilt := self._divergence.spoilt(session):
-            reason = f"{min(spoilt)} is no longer finite"
-            tf_logging.warning("Step %d is not saved, since %s. The earlier checkpoints are kept.", step, reason)
-            return False
-        return self._save(session, step)
+    def _save_if_sound(self, session: Any, step: Any, is_last: bool = False) -> bool:
+        """Doubtful weights wait for the next loss to judge them. If there will be none, they go beside the others."""
+        if not (spoilt := self._divergence.spoilt(session)):
+            return self._save(session, step)
+        saves = is_last and not NanTensorHook.watching[session].has_seen_nan
+        outcome = "the earlier checkpoints are all kept" if saves else "it is not saved"
+        tf_logging.warning("At step %d, %s is not finite, so %s.", step, min(spoilt), outcome)
+        return saves and self._save(session, step, keeps_all=True)
 
-    def _save(self, session: Any, step: Any) -> bool:
+    def _save(self, session: Any, step: Any, keeps_all: bool = False) -> bool:
         """Whether a listener wants the training to stop."""
         self._timer.update_last_triggered_step(step)
         tf_logging.info("Saving the checkpoint of step %d as %s.", step, self._save_path)
         for listener in self._listeners:
             listener.before_save(session, step)
-        self._get_saver().save(session, self._save_path, global_step=step)
+        with _without_deleting(self._get_saver()) if keeps_all else contextlib.nullcontext():
+            self._get_saver().save(session, self._save_path, global_step=step)
         entry = SessionLog(status=SessionLog.CHECKPOINT, checkpoint_path=self._save_path)
         self._summary_writer.add_session_log(entry, step)
         return any([listener.after_save(session, step) for listener in self._listeners])  # noqa: C419

@@ -126,7 +126,16 @@ def _dense_table(*, _gaps: list[Any], **attrs: Any) -> None:
     theirs("MutableDenseHashTableV2", *gaps, outputs=[Spec(dtypes.string, ())], **attrs)
 
 
+def _below_limit(count: Tensor, *, limit: int) -> None:
+    """Only CountUpTo raises the right error, and it needs a variable, so it gets one for the run."""
+    kind = count.spec.dtype
+    copy = theirs("TemporaryVariable", outputs=[Spec(kind, ())], shape=(), dtype=kind)
+    copy = theirs("Assign", copy, count, outputs=[Spec(kind, ())])
+    theirs("CountUpTo", copy, outputs=[Spec(kind, ())], limit=limit)
+
+
 _RULES: dict[str, Rule] = {
+    "_BelowLimit": _below_limit,
     "Assert": _assert,
     "PrintV2": _print,
     "MatrixBandPart": _band_part,
