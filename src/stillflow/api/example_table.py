@@ -45,7 +45,7 @@ def admit(wanted: Array, keys: Array, *columns: Array) -> list[Array]:
 
     Returns the places of the wanted keys, then the table's keys and columns.
     """
-    places = np.searchsorted(keys, wanted)
+    places: Array = np.searchsorted(keys, wanted)
     new = keys.take(places, mode="clip") != wanted if len(keys) else np.ones(len(wanted), bool)
     if not new.any():
         return [places, keys, *columns]

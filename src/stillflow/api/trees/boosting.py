@@ -48,7 +48,8 @@ class Booster:
             if progress.centered:
                 trees, progress = self._add_layer(trees, progress, buckets, slopes)
             else:
-                change, bias = self._newton(slopes.sum(1))[0], trees.values[0, 0]
+                # TensorFlow averages these once more, which makes the penalties weigh more.
+                change, bias = self._newton(slopes.mean(1) * self.batches_per_layer)[0], trees.values[0, 0]
                 trees.values[0] += change
                 progress = progress._replace(centered=abs(change) <= 0.01 * abs(bias))
             progress = progress._replace(batches=0, rows=np.zeros(0))

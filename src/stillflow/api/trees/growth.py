@@ -12,7 +12,7 @@ from stillflow.api.trees.sample import Sample
 from stillflow.core.spec import Array
 
 _LEAST_DRAWS = 256
-_HUGE = np.float32(1e38)
+_HUGE = 1e38
 
 
 def usual_splits(features: int) -> int:

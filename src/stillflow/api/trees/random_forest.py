@@ -138,12 +138,12 @@ class _Forest:
 
 
 @export(*client_paths("TensorForestEstimator"))
-class TensorForestEstimator(_Forest, LearnEstimator):  # type: ignore[misc]
+class TensorForestEstimator(_Forest, LearnEstimator):
     """A random forest for classes or values. Training stops by itself once no new examples come."""
 
 
 @export(*client_paths("CoreTensorForestEstimator"))
-class CoreTensorForestEstimator(_Forest, Estimator):  # type: ignore[misc]
+class CoreTensorForestEstimator(_Forest, Estimator):
     """A random forest with the interface of `tf.estimator`."""
 
     def _through_head(self, params: Any, features: Any, mode: str, logits: Any, labels: Any) -> Any:
@@ -157,7 +157,7 @@ class CoreTensorForestEstimator(_Forest, Estimator):  # type: ignore[misc]
 
 
 @export(*paths("estimators.random_forest", "TensorForestEstimator"))
-class FirstTensorForestEstimator(_Forest, LearnEstimator):  # type: ignore[misc]
+class FirstTensorForestEstimator(_Forest, LearnEstimator):
     """The random forest of the 0.x releases, which predicts classes or values directly."""
 
     def __init__(self, params: Any, device_assigner: Any = None, model_dir: Any = None, **options: Any) -> None:

@@ -133,7 +133,7 @@ class RandomForestGraphs:
             self._splits = Variable(constants.zeros([params.num_features]), trainable=False, name="splits")
             with framework.name_scope("sample"):
                 self.sample = Sample.variables() if training else None
-                self._rest = Variable(0, trainable=False, name="rest") if training else None
+                self._rest: Any = Variable(0, trainable=False, name="rest") if training else None
 
     def _matrix(self, data: Any) -> Any:
         x, width = as_matrix(data), self.params.num_features
