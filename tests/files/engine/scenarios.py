@@ -194,7 +194,7 @@ def starts_warm(tf, folder):
         return tf.estimator.WarmStartSettings(source, None, {"top/kernel": info})
 
     starts = [source, tf.estimator.WarmStartSettings(source, "top/bias"), moved(0), moved(1)]
-    starts.append(tf.estimator.WarmStartSettings(source, [".*"], None, {"top/bias": "top/bias/Momentum"}))
+    starts.append(tf.estimator.WarmStartSettings(source, ["top/bias:", "global"], None, {"top/bias": "top/bias/Momentum"}))
     return [weights(estimator(tf, tempfile.mkdtemp(dir=folder), start).train(batches(tf), steps=1)) for start in starts]
 
 

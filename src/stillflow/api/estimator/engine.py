@@ -137,9 +137,9 @@ class Engine:
     def _new_graph(self, mode: str) -> Iterator[Graph]:
         with Graph().as_default() as graph, graph.device(self._config.device_fn):
             graph.seed = self._config.tf_random_seed
-            create_global_step(graph)
+            step = create_global_step(graph)
             if mode == ModeKeys.TRAIN and releases.ESTIMATORS_CACHE_THE_STEP:
-                with counting(11):
+                with counting(5 if step.is_resource else 11):
                     global_step_read()
             yield graph
 
@@ -151,7 +151,7 @@ class Engine:
         if hasattr(found, "element_spec") and hasattr(found, "batch"):  # Asking so spares others the import of tf.data.
             from stillflow.api.data.iterators import make_initializable_iterator
 
-            with counting(8):
+            with counting(7):
                 iterator = make_initializable_iterator(found)
                 found, hooks = iterator.get_next(), [_StartInput(iterator.initializer)]
         if found is None:
