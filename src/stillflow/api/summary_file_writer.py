@@ -115,12 +115,14 @@ class FileWriterCache:
     _lock = threading.Lock()
 
     @classmethod
-    def get(cls, logdir: Any) -> FileWriter:
+    def get(cls, logdir: Any, *, shows_graph: bool = True) -> FileWriter:
+        """The folder's writer. A new one records the default graph, unless the caller will see to that."""
         with cls._lock:
             if logdir not in cls._writers:
                 cls._writers[logdir] = FileWriter(logdir)
-                with graph_is_optional():
-                    cls._writers[logdir].add_graph(get_default_graph())
+                if shows_graph:
+                    with graph_is_optional():
+                        cls._writers[logdir].add_graph(get_default_graph())
             return cls._writers[logdir]
 
     @classmethod

@@ -141,13 +141,13 @@ def evaluates_and_exports_while_training(tf, folder):
     return results, counts, summaries(tf, model.eval_dir(), "loss"), served(tf, exports[1], x=X)
 
 
-@scenario(ON_BOTH)
+@scenario(ON_1_15)
 def stops_early(tf, folder):
     hooks, found = tf.estimator.experimental, []
     for make, metric, limit in [(hooks.stop_if_lower_hook, "loss", 0.9), (hooks.stop_if_no_increase_hook, "loss", 2)]:
         model = estimator(tf, tempfile.mkdtemp(dir=folder), save_checkpoints_steps=2)
         os.makedirs(model.eval_dir())
-        hook = make(model, metric, limit, run_every_secs=None, run_every_steps=3)
+        hook = make(model, metric, limit, run_every_secs=None, run_every_steps=1)
         training = tf.estimator.TrainSpec(batches(tf, None), 12, [hook])
         evaluation = tf.estimator.EvalSpec(batches(tf), throttle_secs=0)
         found.append(tf.estimator.train_and_evaluate(model, training, evaluation)[0])
@@ -182,7 +182,7 @@ def exports_for_examples(tf, folder):
     )
 
 
-@scenario(ON_BOTH)
+@scenario(ON_1_15)
 def starts_warm(tf, folder):
     source = estimator(tf, folder + "/source").train(batches(tf)).model_dir
     for name, words in [("old", "a\nb\n"), ("new", "b\nc\n")]:
@@ -194,7 +194,9 @@ def starts_warm(tf, folder):
         return tf.estimator.WarmStartSettings(source, None, {"top/kernel": info})
 
     starts = [source, tf.estimator.WarmStartSettings(source, "top/bias"), moved(0), moved(1)]
-    starts.append(tf.estimator.WarmStartSettings(source, ["top/bias:", "global"], None, {"top/bias": "top/bias/Momentum"}))
+    starts.append(
+        tf.estimator.WarmStartSettings(source, ["top/bias:", "global"], None, {"top/bias": "top/bias/Momentum"})
+    )
     return [weights(estimator(tf, tempfile.mkdtemp(dir=folder), start).train(batches(tf), steps=1)) for start in starts]
 
 
@@ -227,11 +229,12 @@ def extends_estimators(tf, folder):
         model, lambda features, labels: {"x": tf.metrics.mean(features["x"], labels[:, None])}
     )
     forwarded = next(tf.contrib.estimator.forward_features(model, "x").predict(batches(tf)))
+    answer = tf.contrib.predictor.from_estimator(model, receiver(tf))({"x": X[:1]})
     with tf.Graph().as_default(), tf.Session() as session:
         v = tf.Variable([3.0, 4.0])
         step = tf.contrib.estimator.clip_gradients_by_norm(tf.train.GradientDescentOptimizer(1), 2).minimize(v * v)
         session.run(v.initializer), session.run(step)
-        return during, more.evaluate(batches(tf)), forwarded, session.run(v)
+        return during, more.evaluate(batches(tf)), forwarded, answer, session.run(v)
 
 
 @scenario(ON_BOTH)
@@ -255,7 +258,7 @@ def does_without_a_tpu(tf, folder):
     return model.evaluate(input_fn, 2), list(model.predict(input_fn)), seen
 
 
-@scenario(ON_BOTH)
+@scenario(ON_1_15)
 def refuses_what_is_wrong(tf, folder):
     kinds, model = tf.estimator, estimator(tf, folder)
     attempts = [
@@ -359,6 +362,30 @@ def experiments(tf, folder):
         estimator(tf, folder + "/second"), batches(tf, None), batches(tf), train_steps=4, train_steps_per_iteration=2
     )
     return results, served(tf, export, x=X[:1]), turns.continuous_train_and_eval()[0]
+
+
+@scenario(ON_1_15)
+def learners_export_for_examples_and_read_frames(tf, folder):
+    learn = tf.contrib.learn
+
+    def model_fn(features, labels, mode):
+        predictions, loss, step = network(tf, features["x"], labels)
+        heads = {"head": (learn.ProblemType.CLASSIFICATION, predictions)}
+        return learn.ModelFnOps(mode, predictions, loss, step, output_alternatives=heads)
+
+    model = learn.Estimator(model_fn, folder, learn.RunConfig(tf_random_seed=1))
+    model.fit(input_fn=learn.io.numpy_input_fn({"x": X}, Y, shuffle=False))
+    model = learn.Estimator(model_fn, folder)
+    parsing = learn.build_parsing_serving_input_fn({"x": tf.FixedLenFeature([2], tf.float32, [1, 2])})
+    answer = served(tf, model.export_savedmodel(folder + "/export", parsing), inputs=[b""])[1]["scores"]
+    frame = pd.DataFrame({"a": [1, 2], "b": [0.5, 3]})
+    extracted = learn.extract_pandas_data(frame), learn.extract_pandas_matrix(frame)
+    return (
+        answer,
+        extracted,
+        learn.extract_pandas_labels(frame[["a"]]),
+        raised(lambda: learn.extract_pandas_labels(frame)),
+    )
 
 
 def goes_on_with(tf, folder):

@@ -1,5 +1,6 @@
 """Functions that make an estimator, an optimizer or a parser's spec out of another thing."""
 
+import tempfile
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -65,6 +66,18 @@ def forward_features(estimator: Estimator, keys: Any = None, sparse_default_valu
         return spec._replace(predictions={**spec.predictions, **more}, export_outputs=outputs)
 
     return _extended(estimator, ModeKeys.PREDICT, add)
+
+
+@export("contrib.predictor.from_estimator")
+def from_estimator(
+    estimator: Estimator, serving_input_receiver_fn: Any, output_key: Any = None, graph: Any = None, config: Any = None
+) -> Any:
+    """A function that runs the newest checkpoint, as a server would."""
+    from stillflow.api.saved_model.predictor import from_saved_model
+
+    with tempfile.TemporaryDirectory() as folder:
+        exported = estimator.export_saved_model(folder, serving_input_receiver_fn)
+        return from_saved_model(exported, output_key, graph=graph, config=config)
 
 
 class WrappedOptimizer(Optimizer):

@@ -18,6 +18,7 @@ from stillflow.api.estimator.spec import EstimatorSpec, ModeKeys
 from stillflow.api.namespace import export
 from stillflow.api.train.hooks import FeedFnHook
 from stillflow.core import releases
+from stillflow.core.spec import Spec
 from stillflow.core.tensor import Tensor
 
 
@@ -66,7 +67,8 @@ class LearnEstimator(Engine, Parameters):
     ) -> None:
         super().__init__(model_fn, model_dir, config, params)
         self.params, self._feature_engineering_fn = params, feature_engineering_fn
-        self._blank_labels: Any = lambda: None
+        self._labels: tuple[Any, list[Spec]] | None = None
+        """The structure and the specs of the last labels. Old model functions use labels even when they predict."""
 
     def _call_model_fn(self, features: Any, labels: Any, mode: str, config: Any = None) -> Any:
         if self._feature_engineering_fn:
@@ -80,12 +82,11 @@ class LearnEstimator(Engine, Parameters):
         return ModelFnOps(mode, *found)
 
     def _spec(self, features: Any, labels: Any, mode: str, metrics: Any = None, head: Any = None) -> EstimatorSpec:
-        if mode == ModeKeys.PREDICT:
-            labels = self._blank_labels()
+        if mode == ModeKeys.PREDICT and self._labels:
+            labels = nest.pack_sequence_as(self._labels[0], [placeholder(x.dtype, x.dims) for x in self._labels[1]])
         elif all(isinstance(tensor, Tensor) for tensor in nest.flatten(labels)):
-            # Old model functions use their labels even when they predict.
-            form, specs = nest.map_structure(lambda _: 0, labels), [tensor.spec for tensor in nest.flatten(labels)]
-            self._blank_labels = lambda: nest.pack_sequence_as(form, [placeholder(x.dtype, x.dims) for x in specs])
+            specs = [Spec(tensor.spec.dtype, tensor.spec.dims) for tensor in nest.flatten(labels)]
+            self._labels = nest.map_structure(lambda _: 0, labels), specs
         found = self._call_model_fn(features, labels, mode)
         spec: EstimatorSpec = found.estimator_spec(head) if isinstance(found, ModelFnOps) else found
         pairs = {**found.eval_metric_ops, **metric_ops(metrics or {}, features, labels, found.predictions)}

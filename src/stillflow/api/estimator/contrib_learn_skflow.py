@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from stillflow.api import constants, indexing, learn_ops, math, reductions
+from stillflow.api import constants, indexing, learn_ops, math
 from stillflow.api.estimator.contrib_extenders import clip_gradients_by_norm
 from stillflow.api.estimator.contrib_learn import LearnEstimator, joined
 from stillflow.api.estimator.contrib_learn_io import as_input_fn
@@ -68,9 +68,8 @@ class TensorFlowEstimator(LearnEstimator):
             return ModelFnOps(mode, predictions, loss, self._optimizer().minimize(loss, get_global_step()))
         metrics = {}
         if classes is not None and mode == ModeKeys.EVAL:
-            metrics["accuracy"] = mean(
-                math.cast(apply("Equal", classes, reductions.argmax(predictions, 1)), dtypes.float32)
-            )
+            guesses = apply("ArgMax", predictions, 1, output_type=dtypes.int64)
+            metrics["accuracy"] = mean(math.cast(apply("Equal", classes, guesses), dtypes.float32))
         keep_all = FeedFnHook(dict.fromkeys(get_collection("dropouts"), 1.0).copy)
         spec = ModelFnOps(mode, predictions, loss, None, metrics).estimator_spec()
         return spec._replace(evaluation_hooks=[keep_all], prediction_hooks=[keep_all])

@@ -15,6 +15,7 @@ from stillflow.api.estimator.run_config import RunConfig
 from stillflow.api.estimator.spec import EstimatorSpec, ModeKeys, checked_hooks
 from stillflow.api.framework import GraphKeys
 from stillflow.api.metrics.means import mean
+from stillflow.api.summary_file_writer import FileWriterCache
 from stillflow.api.train import checkpoint_reader, checkpoint_state, saver_hooks
 from stillflow.api.train import hooks as standard
 from stillflow.api.train.global_step import create_global_step, get_global_step
@@ -218,6 +219,7 @@ class Engine:
         if theirs := [hook for hook in given if isinstance(hook, saver_hooks.CheckpointSaverHook)]:
             theirs[0]._listeners += [listener for listener in listeners if listener not in theirs[0]._listeners]
         elif any(period):
+            FileWriterCache.get(folder, shows_graph=False)  # The hook records the graph once it is finished.
             hooks.append(saver_hooks.CheckpointSaverHook(folder, *period, scaffold=spec.scaffold, listeners=listeners))
         elif listeners:
             raise ValueError("no checkpoints are saved: set save_checkpoints_steps or save_checkpoints_secs")

@@ -25,13 +25,23 @@ def columns_of(values: Any, role: str) -> dict[str, Array]:
     given = {f"{role}[{key!r}]": values[key] for key in values} if _has_keys(values) else {role: values}
     for name, value in given.items():
         try:
-            is_ready = isinstance(value, np.ndarray) and value.dtype.kind in "biufc" and value.dtype.isnative
-            columns[name] = np.asarray(value) if is_ready else constant_array(value)
+            columns[name] = _array(value)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{name}: {error}") from None
     if not columns:
         raise ValueError(f"{role} has no columns")
     return columns
+
+
+def _array(column: Any) -> Array:
+    """Numbers are not copied, and each distinct text in a frame's column is encoded once."""
+    if isinstance(column, np.ndarray) and column.dtype.kind in "biufc" and column.dtype.isnative:
+        return np.asarray(column)
+    if hasattr(column, "iloc") and column.ndim == 1 and isinstance(next(iter(column.iloc[:1]), None), str):
+        codes, distinct = column.factorize()
+        if codes.min() >= 0:
+            return constant_array(distinct).take(codes)
+    return constant_array(column)
 
 
 def _has_keys(values: Any) -> bool:

@@ -5,7 +5,6 @@ import json
 import os
 from typing import Any, Self
 
-from stillflow.api import namespace
 from stillflow.api.arguments import refuse
 from stillflow.api.namespace import export
 from stillflow.core.errors import UnsupportedError
@@ -70,7 +69,9 @@ class RunConfig:
 
     @property
     def cluster_spec(self) -> Any:
-        return namespace.module("compat.v1").train.ClusterSpec({})
+        from stillflow.api.train.cluster_spec_server import ClusterSpec
+
+        return ClusterSpec({})
 
     def _check(self) -> None:
         refuse(**{name: value for name, value in vars(self).items() if name.endswith("_distribute")})
