@@ -97,6 +97,7 @@ def test_the_columns_of_current_pandas():
     found = tf.Session().run(tf.estimator.inputs.pandas_input_fn(frame.astype(kinds), shuffle=False)())
     assert scenarios.plain(found) == scenarios.plain(frame.to_dict("list"))
     assert [found[name].dtype for name in ("count", "size", "flag")] == [np.int64, np.float32, bool]
+    assert tf.contrib.learn.extract_pandas_matrix(frame[["text", "count"]]).tolist() == [["a", 1], ["é", 2]]
 
 
 def test_a_seed_fixes_the_shuffle():

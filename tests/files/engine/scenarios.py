@@ -379,7 +379,7 @@ def learners_export_for_examples_and_read_frames(tf, folder):
     parsing = learn.build_parsing_serving_input_fn({"x": tf.FixedLenFeature([2], tf.float32, [1, 2])})
     answer = served(tf, model.export_savedmodel(folder + "/export", parsing), inputs=[b""])[1]["scores"]
     frame = pd.DataFrame({"a": [1, 2], "b": [0.5, 3]})
-    extracted = learn.extract_pandas_data(frame), learn.extract_pandas_matrix(frame)
+    extracted = learn.extract_pandas_data(frame)
     return (
         answer,
         extracted,
