@@ -58,6 +58,7 @@ keras.layers  python.keras.engine.{base_layer,input_layer,input_spec,topology}
 keras.models  python.keras.engine python.keras.engine.{training,sequential,network,saving}
 keras.utils   python.keras.utils.{generic_utils,np_utils,data_utils,layer_utils,vis_utils}
 contrib.layers contrib.layers.python.layers contrib.layers.python.layers.{layers,initializers,regularizers,optimizers}
+contrib.layers contrib.layers.python.layers.{feature_column,feature_column_ops,embedding_ops}
 contrib.framework contrib.framework.python.{ops,framework} contrib.framework.python.ops.variables
 contrib.rnn   contrib.rnn.python.ops.{core_rnn,core_rnn_cell,core_rnn_cell_impl,rnn,rnn_cell,lstm_ops}
 contrib.metrics contrib.metrics.python.ops.{metric_ops,confusion_matrix_ops}

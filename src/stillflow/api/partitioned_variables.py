@@ -23,7 +23,7 @@ class PartitionInfo(NamedTuple):
     var_offset: list[int]
 
 
-def spans(dims: Sequence[int], partitions: Sequence[int]) -> list[tuple[list[int], list[int]]]:
+def spans(dims: Sequence[Any], partitions: Sequence[int]) -> list[tuple[list[int], list[int]]]:
     """The offset and the shape of each part. The first ones are longer by one, if need be."""
     if len(partitions) != len(dims) or min(partitions) < 1 or sum(count > 1 for count in partitions) > 1:
         raise ValueError(f"the shape {list(dims)} can be cut along one of its axes, and not into {partitions} parts")

@@ -355,20 +355,19 @@ def _get(
         return _get_whole(name, dims, dtype, initializer, regularizer, reuse, None, options)
     if name in _directory().variables:
         raise ValueError(f"Variable {name} already exists, in one piece")
-    if initializer is not None and not callable(initializer):
+    if is_value := initializer is not None and not callable(initializer):
         initializer = convert(initializer, dtype)
         dims, dtype = dims_.merge(dims, initializer.spec.dims), initializer.dtype
     if not callable(partitioner) or dims is None or not dims_.is_known(dims):
         raise ValueError(f"partitioning {name} takes a function and a known shape, not {partitioner!r} and {shape}")
-    whole, parts = TensorShape(dims), []
-    partitions = list(partitioner(shape=whole, dtype=dtypes.base(dtype)))
-    for number, (offset, sizes) in enumerate(spans(whole.as_list(), partitions)):
-        is_value = initializer is not None and not callable(initializer)
-        start = (None, dtype, piece_of(initializer, offset, sizes)) if is_value else (tuple(sizes), dtype, initializer)
-        place = PartitionInfo(whole.as_list(), offset)
-        parts.append(_get_whole(f"{name}/part_{number}", *start, regularizer, reuse, place, options))
-        parts[-1]._save_slice_info = Variable.SaveSliceInfo(name, whole.as_list(), offset, sizes)
-    variable = PartitionedVariable(name, whole, dtypes.base(dtype), parts, partitions)
+    whole, parts = list(map(int, TensorShape(dims))), []
+    partitions = list(partitioner(shape=TensorShape(dims), dtype=dtypes.base(dtype)))
+    for number, (offset, sizes) in enumerate(spans(whole, partitions)):
+        own, start = (None, piece_of(initializer, offset, sizes)) if is_value else (tuple(sizes), initializer)
+        place = PartitionInfo(whole, offset)
+        parts.append(_get_whole(f"{name}/part_{number}", own, dtype, start, regularizer, reuse, place, options))
+        parts[-1]._save_slice_info = Variable.SaveSliceInfo(name, whole, offset, sizes)
+    variable = PartitionedVariable(name, TensorShape(dims), dtypes.base(dtype), parts, partitions)
     if not parts[0].holds_value:
         known[name] = variable
     return variable

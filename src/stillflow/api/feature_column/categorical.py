@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stillflow.api import arrays, gfile, indexing, math
+from stillflow.api import arrays, indexing, math
 from stillflow.api.feature_column.inputs import Categorical, Inputs, Values
 from stillflow.api.feature_column.numeric import check_key
 from stillflow.api.io_parse_example import VarLenFeature
@@ -19,6 +19,7 @@ from stillflow.core import dtypes
 from stillflow.core.apply import apply
 from stillflow.core.sparse_tensor import SparseTensor
 from stillflow.core.tensor import Tensor
+from stillflow.formats.vocabularies import _lines
 from stillflow.ops.common import cast, only_where
 
 
@@ -205,11 +206,9 @@ class VocabularyFileCategoricalColumn(_WithVocabulary):
 
 def checked_file(key: str, path: Any, size: int | None) -> tuple[str, int]:
     """The path, and how many of its lines count."""
-    if not path or (size is None and not gfile.exists(path)):
+    if not path or (size is None and not os.path.exists(path)):
         raise ValueError(f"the vocabulary file {path!r} of the column {key!r} does not exist")
-    if size is None:
-        with gfile.GFile(path, "rb") as lines:
-            size = sum(1 for _ in lines)
+    size = len(_lines(os.fspath(path), -1)) if size is None else size
     if size < 1:
         raise ValueError(f"the vocabulary of the column {key!r} is empty")
     return os.fspath(path), size

@@ -1,30 +1,24 @@
 """The columns of `tf.contrib.layers`: the same ones, with other names, defaults and order."""
 
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from stillflow.api.feature_column import categorical, crossed, embedding, numeric
 from stillflow.api.feature_column.inputs import Column, Inputs, NewVariable, Values, size_of
 from stillflow.api.io_parse_example import FixedLenFeature
-from stillflow.api.namespace import publish
+from stillflow.api.namespace import export
 from stillflow.api.sparse import rearranging
 from stillflow.api.sparse.bags import check_combiner
 from stillflow.api.strings_hashing import sparse_feature_cross
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
 
-_T = TypeVar("_T")
 _HOME = "contrib.layers.python.layers.feature_column"
 
 
-def _declared(item: _T) -> _T:
-    name = item.__name__  # type: ignore[attr-defined]
-    return publish(item, f"{_HOME}.{name}", *[f"contrib.layers.{name}"] * (name[0] != "_"))
-
-
-@_declared
+@export(f"{_HOME}._FeatureColumn")
 class _FeatureColumn(Column):
     is_contrib = True
 
@@ -38,7 +32,7 @@ class _FeatureColumn(Column):
         return f"{type(self).__name__}({','.join(getattr(part, 'order', repr(part)) for part in self.parents)})"
 
 
-@_declared
+@export(f"{_HOME}._SparseColumn")
 class _SparseColumn(_FeatureColumn, categorical.OfOneFeature):
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -88,18 +82,18 @@ class _SparseColumnVocabulary(_SparseColumn, categorical.VocabularyFileCategoric
     combiner: str = "sum"
 
 
-@_declared
+@export("contrib.layers.sparse_column_with_hash_bucket")
 def sparse_column_with_hash_bucket(
     column_name: str, hash_bucket_size: int, combiner: Any = "sum", dtype: Any = dtypes.string, hash_keys: Any = None
 ) -> Column:
     """Ids by hashing. With `hash_keys`, which are pairs of integers, each value has an id for each pair."""
-    if hash_keys is not None and not (isinstance(hash_keys, list) and np.shape(hash_keys)[1:] == (2,)):
+    if hash_keys is not None and not (isinstance(hash_keys, list) and list(np.shape(hash_keys))[1:] == [2]):
         raise ValueError(f"hash_keys must be a list of pairs of integers, not {hash_keys!r}")
     keys = tuple(map(tuple, hash_keys or ()))
     return _SparseColumnHashed(column_name, hash_bucket_size, dtypes.as_dtype(dtype), combiner or "sum", keys)
 
 
-@_declared
+@export("contrib.layers.sparse_column_with_integerized_feature")
 def sparse_column_with_integerized_feature(
     column_name: str, bucket_size: int, combiner: Any = "sum", dtype: Any = dtypes.int64
 ) -> Column:
@@ -109,7 +103,7 @@ def sparse_column_with_integerized_feature(
     return _SparseColumnIntegerized(column_name, bucket_size and int(bucket_size), dtype, combiner or "sum")
 
 
-@_declared
+@export("contrib.layers.sparse_column_with_keys")
 def sparse_column_with_keys(
     column_name: str, keys: Any, default_value: int = -1, combiner: Any = "sum", dtype: Any = dtypes.string
 ) -> Column:
@@ -118,7 +112,7 @@ def sparse_column_with_keys(
     return _SparseColumnKeys(column_name, words, dtype, default_value, 0, combiner or "sum")
 
 
-@_declared
+@export("contrib.layers.sparse_column_with_vocabulary_file")
 def sparse_column_with_vocabulary_file(
     column_name: str,
     vocabulary_file: str,
@@ -144,20 +138,20 @@ class _OfSparse(_FeatureColumn):
         return self.parents[0].num_buckets
 
 
-@_declared
+@export(f"{_HOME}._WeightedSparseColumn")
 class _WeightedSparseColumn(_OfSparse, categorical.WeightedCategoricalColumn):
     @property
     def combiner(self) -> Any:
         return self.categorical_column.combiner
 
 
-@_declared
+@export("contrib.layers.weighted_sparse_column")
 def weighted_sparse_column(sparse_id_column: Any, weight_column_name: str, dtype: Any = dtypes.float32) -> Column:
     """The column's ids, each with a weight from another feature."""
     return _WeightedSparseColumn(sparse_id_column, weight_column_name, dtypes.as_dtype(dtype))
 
 
-@_declared
+@export(f"{_HOME}._RealValuedColumn")
 class _RealValuedColumn(_FeatureColumn, numeric.NumericColumn):
     @property
     def column_name(self) -> str:
@@ -190,7 +184,7 @@ class _RealValuedColumn(_FeatureColumn, numeric.NumericColumn):
         return width if isinstance(width, int) else self.width
 
 
-@_declared
+@export("contrib.layers.real_valued_column")
 def real_valued_column(
     column_name: str, dimension: int = 1, default_value: Any = None, dtype: Any = dtypes.float32, normalizer: Any = None
 ) -> Column:
@@ -200,7 +194,7 @@ def real_valued_column(
     return _RealValuedColumn(column_name, shape, default, dtype, normalizer)
 
 
-@_declared
+@export(f"{_HOME}._BucketizedColumn")
 class _BucketizedColumn(_FeatureColumn, numeric.BucketizedColumn):
     combiner = "sum"
 
@@ -213,7 +207,7 @@ class _BucketizedColumn(_FeatureColumn, numeric.BucketizedColumn):
         return f"_BucketizedColumn({self.source_column.key!r},{self.boundaries})"
 
 
-@_declared
+@export("contrib.layers.bucketized_column")
 def bucketized_column(source_column: Any, boundaries: Any) -> Column:
     """The range that each number lies in. A boundary belongs to the range above it."""
     if not isinstance(source_column, _RealValuedColumn):
@@ -224,7 +218,7 @@ def bucketized_column(source_column: Any, boundaries: Any) -> Column:
     return _BucketizedColumn(source_column, tuple(distinct))
 
 
-@_declared
+@export(f"{_HOME}._CrossedColumn")
 @dataclass(frozen=True)
 class _CrossedColumn(_FeatureColumn, crossed.CrossedColumn):
     combiner: str = "sum"
@@ -250,7 +244,7 @@ class _CrossedColumn(_FeatureColumn, crossed.CrossedColumn):
         return sparse_feature_cross(parts, True, self.num_buckets, hash_key=self.hash_key)
 
 
-@_declared
+@export("contrib.layers.crossed_column")
 def crossed_column(
     columns: Any,
     hash_bucket_size: int,
@@ -269,20 +263,20 @@ def crossed_column(
     return cross
 
 
-@_declared
+@export(f"{_HOME}._OneHotColumn")
 class _OneHotColumn(_OfSparse, embedding.IndicatorColumn):
     @property
     def name(self) -> str:
         return f"{self.categorical_column.name}_one_hot"
 
 
-@_declared
+@export("contrib.layers.one_hot_column")
 def one_hot_column(sparse_id_column: Any) -> Column:
     """For each id, how often an example has it, or the sum of its weights."""
     return _OneHotColumn(sparse_id_column)
 
 
-@_declared
+@export(f"{_HOME}._EmbeddingColumn")
 class _EmbeddingColumn(_OfSparse, embedding.EmbeddingColumn):
     scope_name = Column.scope_name
 
@@ -294,7 +288,7 @@ class _EmbeddingColumn(_OfSparse, embedding.EmbeddingColumn):
         return new(self.shared_name or "weights", shape, self._initializer(self.length), self.trainable)
 
 
-@_declared
+@export("contrib.layers.embedding_column")
 def embedding_column(
     sparse_id_column: Any,
     dimension: int,
@@ -310,7 +304,7 @@ def embedding_column(
     return _EmbeddingColumn(sparse_id_column, dimension, combiner or "mean", initializer, *source, max_norm, trainable)
 
 
-@_declared
+@export("contrib.layers.shared_embedding_columns")
 def shared_embedding_columns(
     sparse_id_columns: Any,
     dimension: int,

@@ -1,7 +1,7 @@
 """What `tf.contrib.layers` builds from a set of columns."""
 
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 from stillflow.api import arrays, constants
 from stillflow.api.feature_column import models
@@ -9,7 +9,7 @@ from stillflow.api.feature_column.contrib_layers_columns import real_valued_colu
 from stillflow.api.feature_column.embedding import load_from
 from stillflow.api.feature_column.inputs import Categorical, Column, Dense, Inputs
 from stillflow.api.io_parse_example import VarLenFeature
-from stillflow.api.namespace import publish
+from stillflow.api.namespace import export
 from stillflow.api.partitioned_variables import parts_of
 from stillflow.api.sparse.bags import Entries, embed
 from stillflow.api.sparse.conversion import placeholder
@@ -18,16 +18,8 @@ from stillflow.core import dtypes
 from stillflow.core.sparse_tensor import SparseTensor
 from stillflow.ops.common import cast, join
 
-_T = TypeVar("_T")
 
-
-def declared(function: _T) -> _T:
-    name = function.__name__  # type: ignore[attr-defined]
-    homes = "contrib.layers", *(f"contrib.layers.python.layers.feature_column{end}" for end in ("", "_ops"))
-    return publish(function, *(f"{home}.{name}" for home in homes))
-
-
-@declared
+@export("contrib.layers.check_feature_columns")
 def check_feature_columns(feature_columns: Any) -> None:
     """Refuses anything but distinct columns."""
     if isinstance(feature_columns, dict):
@@ -49,7 +41,7 @@ def in_order(feature_columns: Any) -> list[Any]:
     return sorted(columns, key=lambda column: getattr(column, "order", column.name))
 
 
-@declared
+@export("contrib.layers.input_from_feature_columns")
 def input_from_feature_columns(
     columns_to_tensors: Any,
     feature_columns: Any,
@@ -69,7 +61,7 @@ def input_from_feature_columns(
         return arrays.concat(list(outputs.values()), 1)
 
 
-@declared
+@export("contrib.layers.weighted_sum_from_feature_columns")
 def weighted_sum_from_feature_columns(
     columns_to_tensors: Any,
     feature_columns: Any,
@@ -93,7 +85,7 @@ def weighted_sum_from_feature_columns(
         return models.add_bias(terms, bias), variables, bias
 
 
-@declared
+@export("contrib.layers.joint_weighted_sum_from_feature_columns")
 def joint_weighted_sum_from_feature_columns(
     columns_to_tensors: Any,
     feature_columns: Any,
@@ -123,14 +115,14 @@ def joint_weighted_sum_from_feature_columns(
         return models.add_bias([term], bias), parts_of(weights), bias
 
 
-@declared
+@export("contrib.layers.create_feature_spec_for_parsing")
 def create_feature_spec_for_parsing(feature_columns: Any) -> dict[str, Any]:
     """The features that `parse_example` must give for these columns."""
     columns = feature_columns.values() if isinstance(feature_columns, dict) else feature_columns
     return {key: spec for column in columns for key, spec in column.parse_example_spec.items()}
 
 
-@declared
+@export("contrib.layers.make_place_holder_tensors_for_base_features")
 def make_place_holder_tensors_for_base_features(feature_columns: Any) -> dict[str, Any]:
     """A placeholder for each feature that the columns need."""
     return {
@@ -141,7 +133,7 @@ def make_place_holder_tensors_for_base_features(feature_columns: Any) -> dict[st
     }
 
 
-@declared
+@export("contrib.layers.infer_real_valued_columns")
 def infer_real_valued_columns(features: Any) -> list[Column]:
     """A column for each dense feature. A lone tensor is the feature named ""."""
     columns = []

@@ -6,8 +6,7 @@ from typing import Any
 from stillflow.api import arrays, constants, indexing, initializers, math
 from stillflow.api.feature_column.categorical import WeightedCategoricalColumn, check_categorical
 from stillflow.api.feature_column.inputs import Categorical, Dense, Inputs, NewVariable
-from stillflow.api.namespace import export, module
-from stillflow.api.partitioned_variables import PartitionedVariable
+from stillflow.api.namespace import export
 from stillflow.api.sparse.bags import check_combiner, embed
 from stillflow.api.variable_scope import get_variable
 from stillflow.core import dtypes
@@ -64,8 +63,9 @@ def indicator_column(categorical_column: Categorical) -> IndicatorColumn:
 def load_from(variable: Any, checkpoint: str | None, name: str | None) -> None:
     """Has the variable start from a checkpoint's tensor, if one is named."""
     if checkpoint is not None:
-        target = list(variable) if isinstance(variable, PartitionedVariable) else variable
-        module("compat.v1.train").init_from_checkpoint(checkpoint, {name: target})
+        from stillflow.api.train.checkpoint_reader import init_from_checkpoint
+
+        init_from_checkpoint(checkpoint, {name: variable})
 
 
 def check_source(column: Any) -> None:

@@ -49,6 +49,7 @@ same("ReverseSequence", "seq_dim batch_dim")
 same("StridedSlice StridedSliceGrad", "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask")
 same("Unique", "out_idx")
 same("TopKV2", "sorted")
+same("Bucketize", "boundaries")
 same("LowerBound UpperBound", "out_type")
 same("DynamicPartition", "num_partitions")
 

@@ -112,12 +112,9 @@ def safe_embedding_lookup_sparse(
     given = as_sparse(sparse_ids)
     with op_scope(name, "embedding_lookup", *as_list(embedding_weights), given) as scope:
         leading = given.dense_shape[:-1]
-        places = (
-            given.indices[:, 0] if given.get_shape().rank == 2 else total(given.indices[:, :-1] * strides(leading), 1)
-        )
-        entries = Entries(
-            places, given.values, sparse_weights and sparse_weights.values, reductions.reduce_prod(leading)
-        )
+        rows = given.indices[:, 0] if leading.spec.size == 1 else total(given.indices[:, :-1] * strides(leading), 1)
+        weights = None if sparse_weights is None else sparse_weights.values
+        entries = Entries(rows, given.values, weights, reductions.reduce_prod(leading))
         look_up = functools.partial(look_up_once, embedding_weights, strategy=partition_strategy, max_norm=max_norm)
         rows = combine_safely(entries, combiner or "mean", look_up, default_id)
         result = arrays.reshape(rows, join(leading, arrays.shape(rows, out_type=dtypes.int64)[1:]), scope)

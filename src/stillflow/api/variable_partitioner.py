@@ -7,20 +7,15 @@ from typing import Any, TypeAlias
 from stillflow.api.namespace import export
 from stillflow.api.variable_scope import get_variable, variable_scope
 from stillflow.core import dtypes
-from stillflow.core.shapes import TensorShape
 
 Partitioner: TypeAlias = Callable[..., list[int]]
-
-
-def _declared(name: str) -> Any:
-    return export(name, f"python.ops.partitioned_variables.{name}")
 
 
 def _along(axis: int, count: Callable[[int, int], int], bytes_per_string: int = 0) -> Partitioner:
     """`count` takes the length of the axis, and the bytes in one slice across it."""
 
     def partitioner(shape: Any, dtype: Any = dtypes.float32) -> list[int]:
-        sizes, dtype = TensorShape(shape).as_list(), dtypes.base(dtype)
+        sizes, dtype = [int(size) for size in shape], dtypes.base(dtype)
         if not -len(sizes) <= axis < len(sizes):
             raise ValueError(f"cannot partition the shape {sizes} along axis {axis}")
         length, partitions = sizes.pop(axis), [1] * (len(sizes) + 1)
@@ -31,13 +26,13 @@ def _along(axis: int, count: Callable[[int, int], int], bytes_per_string: int = 
     return partitioner
 
 
-@_declared("fixed_size_partitioner")
+@export("fixed_size_partitioner")
 def fixed_size_partitioner(num_shards: int, axis: int = 0) -> Partitioner:
     """That many parts, or one for each slice if those are fewer."""
     return _along(axis, lambda length, width: num_shards)
 
 
-@_declared("min_max_variable_partitioner")
+@export("min_max_variable_partitioner")
 def min_max_variable_partitioner(
     max_partitions: int = 1, axis: int = 0, min_slice_size: int = 256 << 10, bytes_per_string_element: int = 16
 ) -> Partitioner:
@@ -49,7 +44,7 @@ def min_max_variable_partitioner(
     )
 
 
-@_declared("variable_axis_size_partitioner")
+@export("variable_axis_size_partitioner")
 def variable_axis_size_partitioner(
     max_shard_bytes: int, axis: int = 0, bytes_per_string_element: int = 16, max_shards: int | None = None
 ) -> Partitioner:
@@ -63,7 +58,7 @@ def variable_axis_size_partitioner(
     )
 
 
-@_declared("create_partitioned_variables")
+@export("create_partitioned_variables")
 def create_partitioned_variables(
     shape: Any,
     slicing: Any,
