@@ -65,7 +65,7 @@ def calls_back(op: Operation) -> bool:
     """Whether the op, or one inside it, runs Python that shares its variables: only those of eager mode can be."""
     if construct := op.attrs.get("construct"):
         return op.acts and any(calls_back(inner) for block in construct.blocks for inner in block.ops)
-    return op.type in ("PyFunc", "EagerPyFunc") and op.graph.is_function
+    return (op.type in ("PyFunc", "EagerPyFunc") or "_uses_variables" in op.attrs) and op.graph.is_function
 
 
 def _given_gradient(op: Operation, *grads: Any) -> Any:

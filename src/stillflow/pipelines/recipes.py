@@ -4,7 +4,8 @@ import dataclasses
 import functools
 import itertools
 import threading
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, MutableMapping
 from typing import Any
 
 from stillflow.core.errors import AbortedError, FailedPreconditionError, OpError, OutOfRangeError
@@ -23,7 +24,10 @@ class Run:
     session: Engine
     own: Callable[[], Engine]
     """For the functions that need no variables. It holds their random streams."""
-    state: dict[Any, Any]
+    state: MutableMapping[Any, Any]
+    """By stage or function, for as long as that exists."""
+    merges: bool = True
+    """Stages merge as they do in TensorFlow, unless the options forbid it."""
     may_stop: bool = False
     """A later stage may leave elements unread, so that working ahead would show in seeded random numbers."""
 
@@ -71,7 +75,7 @@ class Cursor:
 
     def new_run(self) -> Run:
         engine = self.engine or eager().engine
-        return Run(engine, functools.cache(functools.partial(Engine, use_gpu=False)), {})
+        return Run(engine, functools.cache(functools.partial(Engine, use_gpu=False)), weakref.WeakKeyDictionary())
 
     def start(self, recipe: Recipe) -> None:
         with self._lock:

@@ -1,5 +1,6 @@
 """The stages that choose among elements, or set those of several datasets side by side."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
 
@@ -47,9 +48,16 @@ def epochs(times: int, epoch: Callable[[], Stream]) -> Stream:
 
 
 def repeat(source: Recipe, times: int) -> Recipe:
-    if source.repeated and times:
-        return source.repeated(times)
-    return Recipe(lambda run: epochs(times, lambda: source.open(run)), repetitions(source.count, times))
+    def stream(run: Run) -> Stream:
+        if source.repeated and run.merges:
+            return source.repeated(times).open(run)
+        return epochs(times, lambda: source.open(run))
+
+    return Recipe(stream, repetitions(source.count, times))
+
+
+def unmerged(source: Recipe) -> Recipe:
+    return Recipe(lambda run: source.open(dataclasses.replace(run, merges=False)), source.count)
 
 
 def take(source: Recipe, count: int) -> Recipe:

@@ -21,6 +21,7 @@ class Draws:
 
     def __init__(self, seed: int, seed2: int) -> None:
         self._stream, self._words = philox.start(seed, seed2), np.empty(0, np.int64)
+        self.is_seeded = bool(seed or seed2)
 
     def take(self, count: int) -> Array:
         if (missing := count - len(self._words)) > 0:
@@ -35,9 +36,22 @@ def _draw(order: list[int], first: int, count: int, size: int, draws: Draws) -> 
     """From `first` on, swaps each of so many entries with one of the next `size`, and returns them."""
     starts = np.arange(first, first + count)
     others = starts + draws.take(count) % np.minimum(size, len(order) - starts)
+    if draws.is_seeded and releases.SHUFFLE_FILLS_FROM_THE_BACK:
+        return _draw_from_the_back(order, first, (others - starts).tolist(), size)
     for here, there in enumerate(others.tolist(), first):
         order[here], order[there] = order[there], order[here]
     return order[first : first + count]
+
+
+def _draw_from_the_back(order: list[int], first: int, choices: list[int], size: int) -> list[int]:
+    """Here the last of the buffer takes the place of the one that is drawn, and the next comes in behind it."""
+    buffer, drawn = order[first : first + size], []
+    for coming, choice in enumerate(choices, first + size):
+        drawn.append(buffer[choice])
+        buffer[choice] = buffer[-1]
+        buffer[-1:] = order[coming : coming + 1]
+    order[first : first + len(drawn) + len(buffer)] = drawn + buffer
+    return drawn
 
 
 def _in_memory(whole: Chunk, size: int, draws: Draws) -> Stream:

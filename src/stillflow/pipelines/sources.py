@@ -65,11 +65,11 @@ def numbers(start: int, stop: int, step: int) -> Recipe:
 
 def generated(generator: Callable[..., Iterable[Any]], args: list[Array], arrays: Callable[[Any], Any]) -> Recipe:
     """An element is made only when it is needed, since a generator may do more than make it."""
-    arguments = [kept(array)[()] for array in args]
+    args = list(map(kept, args))
 
     def stream(run: Run) -> Stream:
         try:
-            for item in generator(*arguments):
+            for item in generator(*(array.copy()[()] for array in args)):
                 try:
                     chunk: Chunk | OpError = chunks.single(arrays(item))
                 except (TypeError, ValueError, OverflowError) as error:

@@ -148,6 +148,7 @@ def _rules(names: str, rule: Callable[[Call], Any]) -> dict[str, Callable[[Call]
 _ITEM_BY_ITEM = """Neg Abs Sign Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Sin Cos Tan Floor Ceil Rint Round
     LogicalNot IsNan IsInf IsFinite Sigmoid Tanh Relu Relu6 Softplus Cast ZerosLike CheckNumerics AsString
     StringToHashBucket StringToHashBucketFast StringToHashBucketStrong StringLength StringStrip StringLower StringUpper
+    EncodeBase64 DecodeBase64
     RegexReplace StaticRegexReplace RegexFullMatch StaticRegexFullMatch DecodeCSV StringToNumber Bucketize"""
 _BROADCASTING = """Add AddV2 Sub Mul RealDiv Div TruncateDiv FloorDiv FloorMod TruncateMod Mod Pow DivNoNan Atan2 Less
     SquaredDifference Maximum Minimum LessEqual Greater GreaterEqual Equal NotEqual LogicalAnd LogicalOr SelectV2"""
@@ -156,6 +157,8 @@ _ITEM_OPS, _BINARY_OPS = frozenset(_ITEM_BY_ITEM.split()), frozenset(_BROADCASTI
 _FOR_ANY_INPUTS = {
     **_rules(_BROADCASTING, _elementwise),
     "Select": _select,
+    "StringJoin": _elementwise,
+    "Substr": lambda call: None if any(call.stacked[1:]) or call.rank(1) else call.run(*call.arrays),
     "Pack": lambda call: call.run(*map(call.column, range(len(call.arrays))), axis=_later(call.op.attrs["axis"])),
     "ConcatV2": _concat,
     "GatherV2": _gather,

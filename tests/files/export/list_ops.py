@@ -11,7 +11,7 @@ OUT_OF_REACH = re.compile(
     r"|feed|Debug|Sdca|^(Ordered)?Map[A-Z]|^Batch(Matrix|I?FFT|Chol|Self|Svd|Norm)|Ragged|Unicode|Stateful|Optional"
     r"|Reader.*State"
 )
-ITERATORS = re.compile(r"Iterator(V2|GetNext|ToStringHandle|FromStringHandleV2)$")
+WANTED_ANYWAY = re.compile(r"SparseFeatureCross|Iterator(V2|GetNext|ToStringHandle|FromStringHandleV2)$")
 
 
 def argument(arg):
@@ -34,10 +34,6 @@ def attribute(attr):
 core = set(op_def_registry.get_registered_ops())
 importlib.import_module("tensorflow.contrib.layers")
 for name, op in sorted(op_def_registry.get_registered_ops().items()):
-    if (
-        (name in core and not OUT_OF_REACH.search(name))
-        or name.startswith("SparseFeatureCross")
-        or ITERATORS.match(name)
-    ):
+    if (name in core and not OUT_OF_REACH.search(name)) or WANTED_ANYWAY.match(name):
         parts = map(argument, op.input_arg), map(argument, op.output_arg), map(attribute, op.attr)
         print(" | ".join([name] + [" ".join(part) for part in parts]).rstrip())

@@ -1,5 +1,6 @@
 """`Dataset` and its methods."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -7,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from stillflow.api import random
-from stillflow.api.arguments import TensorLike
+from stillflow.api.arguments import TensorLike, either
 from stillflow.api.data import iterators, structure
 from stillflow.api.data.options import Options
 from stillflow.api.data.structure import DatasetSpec, Structured
 from stillflow.api.data.tracing import Traced, recipe_tensor, trace, trace_with_state
-from stillflow.api.namespace import export, named, publish
+from stillflow.api.namespace import export, module, named, publish
 from stillflow.api.tensor_spec import TensorSpec
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes, releases
@@ -49,6 +50,9 @@ def derived(name: str, spec: Any, stage: Callable[..., Recipe], *arguments: Any)
     dataset = Dataset._of(recipe_tensor(name, stage, *arguments), spec)
     given = [argument._options for argument in arguments if isinstance(argument, Dataset) and argument._options]
     dataset._options = functools.reduce(Options.merge, given) if given else None
+    dataset._uses_variables = any(
+        x.function.uses_variables if isinstance(x, Traced) else getattr(x, "_uses_variables", False) for x in arguments
+    )
     return dataset
 
 
@@ -91,7 +95,9 @@ class Dataset(Structured, Composite):
         return [self._variant_tensor]
 
     def _with_components(self, components: list[Tensor]) -> "Dataset":
-        return Dataset._of(components[0], self.element_spec)
+        other = copy.copy(self)
+        other._variant_tensor = components[0]
+        return other
 
     def _then(self, name: str, stage: Callable[..., Recipe], *arguments: Any) -> "Dataset":
         return derived(name, self.element_spec, stage, self, *arguments)
@@ -236,12 +242,16 @@ class Dataset(Structured, Composite):
 
     # Functions
 
-    def map(self, map_func: Callable[..., Any], num_parallel_calls: TensorLike = None) -> "Dataset":
-        """What the function returns for each element, in order."""
+    def map(
+        self, map_func: Any, num_parallel_calls: Any = None, output_buffer_size: Any = None, *, num_threads: Any = None
+    ) -> "Dataset":
+        """What the function returns for each element, in order. The last two arguments are those of `contrib.data`."""
+        num_parallel_calls = either("num_parallel_calls", num_parallel_calls, "num_threads", num_threads)
         traced = trace(map_func, self.element_spec, "map")
         get_default_graph().count_ops(num_parallel_calls is not None)
         name = "MapDataset" if num_parallel_calls is None else "ParallelMapDataset"
-        return derived(name, traced.spec, mapping.mapped, self, traced)
+        mapped = derived(name, traced.spec, mapping.mapped, self, traced)
+        return mapped if output_buffer_size is None else mapped.prefetch(output_buffer_size)
 
     map_with_legacy_function = map
 
@@ -279,6 +289,13 @@ class Dataset(Structured, Composite):
             raise TypeError(f"a transformation must return a Dataset, not {dataset!r}")
         return dataset
 
+    def __getattr__(self, name: str) -> Any:
+        """The first datasets had some transformations as methods."""
+        if name not in ("dense_to_sparse_batch", "group_by_window", "ignore_errors"):
+            raise AttributeError(f"a dataset has no attribute {name!r}")
+        transformation = getattr(module("contrib.data"), name)
+        return lambda *args, **kwargs: self.apply(transformation(*args, **kwargs))
+
     # Speed
 
     def cache(self, filename: TensorLike = "") -> "Dataset":
@@ -294,11 +311,19 @@ class Dataset(Structured, Composite):
         return Options().merge(self._options or Options())
 
     def with_options(self, options: Options) -> "Dataset":
-        dataset = Dataset._of(self._variant_tensor, self.element_spec)
+        dataset = copy.copy(self)
         dataset._options = self.options().merge(options)
         return dataset
 
     # Iteration
+
+    def _for_an_iterator(self) -> Tensor:
+        """Of all the options, only this rewrite decides the order of the elements."""
+        rewrites = vars(self._options or Options())["experimental_optimization"]
+        merges = rewrites.shuffle_and_repeat_fusion
+        if merges or (merges is None and rewrites.apply_default_optimizations in (None, True)):
+            return self._variant_tensor
+        return recipe_tensor("OptimizeDataset", sequencing.unmerged, self)
 
     def __iter__(self) -> iterators.OwnedIterator:
         graph = get_default_graph()

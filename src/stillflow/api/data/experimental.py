@@ -20,7 +20,7 @@ from stillflow.api.data.dataset import (
     trace_for_datasets,
 )
 from stillflow.api.data.structure import DatasetSpec, SparseTensorSpec
-from stillflow.api.data.tracing import converted, trace, trace_with_state
+from stillflow.api.data.tracing import apply, converted, trace, trace_with_state
 from stillflow.api.namespace import export, publish
 from stillflow.api.tensor_spec import TensorSpec
 from stillflow.core import dtypes
@@ -80,7 +80,7 @@ def sample_from_datasets(datasets: Sequence[Dataset], weights: Any = None, seed:
         weights = Dataset.from_tensors(weights).repeat()
 
     def choice(shares: Any, word: Any) -> Any:
-        bounds = reductions.cumsum(math.cast(shares, dtypes.float64))
+        bounds = apply("Cumsum", math.cast(shares, dtypes.float64), 0, exclusive=False, reverse=False)
         below = bounds <= math.cast(word, dtypes.float64) * 2.0**-32 * bounds[-1]
         return reductions.reduce_sum(math.cast(below, dtypes.int64))
 

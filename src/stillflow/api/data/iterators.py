@@ -1,5 +1,6 @@
 """Iterators over datasets, for graphs, for eager mode and for traces."""
 
+import copy
 import secrets
 import weakref
 from collections.abc import Callable, Sequence
@@ -37,7 +38,7 @@ def _attrs(spec: Any) -> dict[str, Any]:
     return {"output_types": tuple(x.dtype for x in parts), "output_shapes": tuple(x.dims for x in parts)}
 
 
-def _element_specs(*_: Spec, output_types: Any, output_shapes: Any) -> list[Spec]:
+def _element_specs(*_: Spec, output_types: Any, output_shapes: Any, **__: Any) -> list[Spec]:
     return list(map(Spec, output_types, output_shapes))
 
 
@@ -48,10 +49,10 @@ def _get_next(xp: ArrayModule, iterator: Array, **_: Any) -> list[Array]:
     return arrays
 
 
-def _next_if_any(xp: ArrayModule, iterator: Array, wanted: Array, *, output_types: Any, output_shapes: Any) -> Any:
+def _next_if_any(xp: ArrayModule, iterator: Array, wanted: Array, **attrs: Any) -> list[Array]:
     if wanted and (arrays := held(iterator).next()) is not None:
         return [np.array(True), *arrays]
-    pairs = zip(output_types, output_shapes, strict=True)
+    pairs = zip(attrs["output_types"], attrs["output_shapes"], strict=True)
     return [np.array(False), *(np.zeros([size or 0 for size in dims or ()], dtype.numpy) for dtype, dims in pairs)]
 
 
@@ -147,13 +148,16 @@ class _Iterator(Structured):
     def get_next(self, name: str | None = None) -> Any:
         """The next element. At the end, running it raises `OutOfRangeError`."""
         name = name or "IteratorGetNext"
-        tensors = apply(self._READS, self._iterator_resource, name=name, **_attrs(self.element_spec))
+        tensors = apply(self._READS, self._iterator_resource, name=name, **self._reading())
         return _element(self.element_spec, tensors)
 
     def _next_if_any(self, wanted: Any = True) -> list[Tensor]:
         """Whether there was an element, and its tensors."""
-        attrs = _attrs(self.element_spec)
+        attrs = self._reading()
         return list(apply("_NextIfAny", self._iterator_resource, wanted, name="IteratorGetNextAsOptional", **attrs))
+
+    def _reading(self) -> dict[str, Any]:
+        return _attrs(self.element_spec) | ({"_uses_variables": True} if self._uses_variables else {})
 
 
 @export("data.experimental.get_next_as_optional", "contrib.data.get_next_as_optional")
@@ -171,9 +175,9 @@ class OwnedIterator(_Iterator, Composite):
 
     def __init__(self, dataset: Any) -> None:
         with op_scope(None, "iterator", dataset._variant_tensor):
-            handle = apply("_NewIterator", dataset._variant_tensor, resources.handle("_Session", Cursor))
+            handle = apply("_NewIterator", dataset._for_an_iterator(), resources.handle("_Session", Cursor))
         super().__init__(handle, dataset.element_spec)
-        self._build = structure.builder(self.element_spec)
+        self._build, self._uses_variables = structure.builder(self.element_spec), dataset._uses_variables
 
     def __iter__(self) -> Self:
         return self
@@ -191,8 +195,8 @@ class OwnedIterator(_Iterator, Composite):
         return [self._iterator_resource]
 
     def _with_components(self, components: list[Tensor]) -> Self:
-        other = object.__new__(type(self))
-        vars(other).update(vars(self), _iterator_resource=components[0])
+        other = copy.copy(self)
+        other._iterator_resource = components[0]
         return other
 
     def _elements_in_a_loop(self) -> tuple[Callable[[Any], list[Tensor]], Callable[[Sequence[Tensor]], Any]]:
@@ -253,7 +257,9 @@ class Iterator(_Iterator):
         for ours, theirs in zip(*map(structure.parts, (self.element_spec, dataset.element_spec)), strict=True):
             if not dims_.fits(ours.dims, theirs.dims):
                 raise TypeError(f"the iterator gives the shapes {self.output_shapes}, not {dataset.output_shapes}")
-        return apply("_MakeIterator", dataset._variant_tensor, self._iterator_resource, name=name or "make_initializer")
+        return apply(
+            "_MakeIterator", dataset._for_an_iterator(), self._iterator_resource, name=name or "make_initializer"
+        )
 
     def string_handle(self, name: str | None = None) -> Tensor:
         """A string that stands for this iterator in its session."""
@@ -271,7 +277,7 @@ def make_initializable_iterator(dataset: Any, shared_name: str | None = None) ->
     with (graph := dataset._variant_tensor.graph).as_default():
         graph.count_ops(3)
         handle = _handle("IteratorV2", dataset.element_spec, shared_name)
-        return Iterator._over(handle, apply("_MakeIterator", dataset._variant_tensor, handle), dataset)
+        return Iterator._over(handle, apply("_MakeIterator", dataset._for_an_iterator(), handle), dataset)
 
 
 @export("data.make_one_shot_iterator")
@@ -280,7 +286,7 @@ def make_one_shot_iterator(dataset: Any) -> Any:
     tensor = dataset._variant_tensor
     if (graph := tensor.graph).is_eager or graph.is_function or tensor.op.block:
         return OwnedIterator(dataset)
-    plan = Plan.make([], [tensor], [])
+    plan = Plan.make([], [dataset._for_an_iterator()], [])
     if unfed := next((op for op in plan.needs if op.type == "Placeholder"), None):
         raise ValueError(f"a one-shot iterator cannot be fed {unfed.name!r}: use make_initializable_iterator")
 

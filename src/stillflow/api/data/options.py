@@ -1,4 +1,4 @@
-"""The options of a dataset. They tune TensorFlow's threads and rewrites, and none changes what a dataset holds."""
+"""The options of a dataset. They tune TensorFlow's threads and rewrites, and nearly all leave its elements alone."""
 
 import copy
 from typing import Any, ClassVar, Self

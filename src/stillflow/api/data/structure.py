@@ -234,6 +234,8 @@ class Structured:
     """The older ways to ask what the elements of a dataset or an iterator are like."""
 
     element_spec: Any
+    _uses_variables = False
+    """Making an element may read or write variables."""
 
     @property
     def output_types(self) -> Any:
@@ -248,6 +250,6 @@ class Structured:
         return each(lambda x: x if isinstance(x, DatasetSpec) else getattr(x, "value_type", Tensor), self.element_spec)
 
     @property
-    def _trace_key(self) -> str:
+    def _trace_key(self) -> tuple[str, bool]:
         """What a `tf.function` that takes it must be traced anew for."""
-        return repr(self.element_spec)
+        return repr(self.element_spec), self._uses_variables
