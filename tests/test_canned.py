@@ -113,7 +113,7 @@ def test_contrib_learn_takes_arrays_and_shows_its_weights(tmp_path):
     expected = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
     np.testing.assert_allclose(network.predict_proba(models.X, as_iterable=False), expected, 1e-5)
 
-    line = learn.LinearRegressor([column], str(tmp_path / "line")).fit(models.X, np.array(models.NUMBERS), steps=2)
+    line = learn.LinearRegressor(model_dir=str(tmp_path / "line")).fit(models.X, np.array(models.NUMBERS), steps=2)
     np.testing.assert_allclose(list(line.predict_scores(models.X)), models.X @ line.weights_[:, 0] + line.bias(), 1e-5)
 
 

@@ -1,5 +1,7 @@
 """Ops that find or rank elements."""
 
+import functools
+
 import numpy as np
 
 from stillflow.core import dims as dims_
@@ -106,7 +108,7 @@ def _bound_op(name: str, side: str) -> None:
     def xla_kernel(xp: ArrayModule, sorted_inputs: Array, values: Array, *, out_type: DType) -> Array:
         from jax import vmap
 
-        search = vmap(lambda row, wanted: xp.searchsorted(row, wanted, side, method="scan_unrolled"))
+        search = vmap(functools.partial(xp.searchsorted, side=side, method="scan_unrolled"))
         return search(sorted_inputs, values).astype(out_type.numpy)
 
     OpDef(name, "sorted_inputs: T, values: T", _bound_shape, kernel, None, dtypes.REAL, xla_kernel, fresh=True, calls=8)

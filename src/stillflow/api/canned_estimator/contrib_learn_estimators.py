@@ -12,6 +12,7 @@ from stillflow.api.canned_estimator.parts import LEARN
 from stillflow.api.estimator.contrib_learn import LearnEstimator
 from stillflow.api.estimator.contrib_learn_spec import ModelFnOps, paths
 from stillflow.api.estimator.spec import ModeKeys
+from stillflow.api.feature_column.contrib_layers_models import infer_real_valued_columns
 from stillflow.api.namespace import export
 
 _LINEAR = "weight_column_name optimizer gradient_clip_norm"
@@ -46,14 +47,14 @@ _MODULES = {"Linear": "linear", "DNN": "dnn", "DNNLinearCombined": "dnn_linear_c
 class _Task(LearnEstimator):
     _key: str
 
-    def predict(
+    def predict(  # type: ignore[override]
         self,
         x: Any = None,
         input_fn: Any = None,
         batch_size: int | None = None,
         outputs: Any = None,
         as_iterable: bool | None = None,
-    ) -> Any:  # type: ignore[override]
+    ) -> Any:
         """The classes or the scores, or else the predictions named in `outputs`."""
         if outputs:
             return super().predict(x, input_fn, batch_size, outputs, as_iterable)
@@ -133,6 +134,8 @@ def model_of(body: str, given: Arguments) -> Model:
     options = {name: given.get(name) for name in ("weight_column_name", "enable_centered_bias")}
     if "head" in given:
         head = given["head"]
+        if options["weight_column_name"] not in (None, head.weight_column_name):
+            raise ValueError("weight_column_name is not the head's, and it is the head that weighs the examples")
     elif "n_classes" in given:
         head = heads.multi_class_head(given["n_classes"], label_keys=given.get("label_keys"), **options)
     else:
@@ -148,9 +151,12 @@ def model_of(body: str, given: Arguments) -> Model:
 
 
 def _start(body: str, self: LearnEstimator, given: Arguments) -> None:
-    LearnEstimator.__init__(
-        self, model_of(body, given), given["model_dir"], given["config"], None, given["feature_engineering_fn"]
-    )
+    def inferring(features: Any, labels: Any, mode: str) -> Any:
+        """The first releases needed no columns."""
+        return model_of(body, {**given, "feature_columns": infer_real_valued_columns(features)})(features, labels, mode)
+
+    model_fn = inferring if given.get("feature_columns", ()) is None else model_of(body, given)
+    LearnEstimator.__init__(self, model_fn, given["model_dir"], given["config"], None, given["feature_engineering_fn"])
 
 
 for (_body, _task), _parameters in _PARAMETERS.items():
@@ -158,8 +164,9 @@ for (_body, _task), _parameters in _PARAMETERS.items():
         {"Linear": _LinearWeights, "DNN": _DNNWeights}.get(_body, _CombinedWeights),
         {"Classifier": Classifier, "Regressor": Regressor}.get(_task, LearnEstimator),
     )
+    _defaults = {} if _task == "Estimator" else {"feature_columns": None}
     _paths = paths(f"estimators.{_MODULES[_body]}", _body + _task)
-    estimator_class(_body, _task, _bases, _parameters, {}, functools.partial(_start, _body), *_paths)
+    estimator_class(_body, _task, _bases, _parameters, _defaults, functools.partial(_start, _body), *_paths)
 
 
 @export(*paths("estimators.logistic_regressor", "LogisticRegressor"))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from stillflow.api import clipping, framework, initializers, math, namespace
 from stillflow.api.canned_estimator.parts import LEARN, V2, Baseline, Linear, Network, Part, summarize
 from stillflow.api.estimator import calling
+from stillflow.api.train import optimizers
 from stillflow.api.train.global_step import get_or_create_global_step
 from stillflow.api.variable_scope import get_variable, variable_scope
 from stillflow.api.variables import trainable_variables
@@ -20,13 +21,12 @@ _OPTIMIZERS = {"Adagrad": "Adagrad", "Adam": "Adam", "Ftrl": "Ftrl", "RMSProp": 
 def _optimizer(given: Any, rate: Any, front: Any) -> Any:
     """An optimizer for one graph, from an optimizer, a function that makes one, or a name."""
     if isinstance(given, str):
-        train = namespace.module("compat.v1.train")
         if front is LEARN and given == "Momentum":
-            return train.MomentumOptimizer(rate, 0.9)
+            return optimizers.MomentumOptimizer(rate, 0.9)
         if given not in _OPTIMIZERS:
             raise ValueError(f"the optimizer's name must be one of {list(_OPTIMIZERS)}, not {given!r}")
         if front is not V2:
-            return getattr(train, f"{_OPTIMIZERS[given]}Optimizer")(rate)
+            return getattr(optimizers, f"{_OPTIMIZERS[given]}Optimizer")(rate)
         kind = getattr(namespace.module("compat.v2.keras.optimizers"), given.replace("Prop", "prop"))
         return kind() if rate is None else kind(rate)
     if callable(given):

@@ -6,11 +6,12 @@ from typing import Any, ClassVar, NamedTuple
 
 from stillflow.api import arrays, constants, initializers, math, namespace, nn, summary
 from stillflow.api.estimator.spec import ModeKeys
-from stillflow.api.variable_scope import get_variable, variable_scope
+from stillflow.api.feature_column import contrib_layers_models, models
+from stillflow.api.keras import activations
+from stillflow.api.variable_partitioner import fixed_size_partitioner
+from stillflow.api.variable_scope import get_variable, get_variable_scope, variable_scope
 from stillflow.core.apply import convert
 from stillflow.core.tensor import Tensor
-
-tf = namespace.module("compat.v1")
 
 
 class Front(NamedTuple):
@@ -29,7 +30,7 @@ LEARN = Front(("weights", "biases"), (0.2, 0.2), (0.05, 0.05))
 def dense(x: Tensor, units: int, front: Front) -> Any:
     """An affine layer, whose variables lie in the current scope."""
     kernel, bias = front.layer_variables
-    glorot = tf.glorot_uniform_initializer()
+    glorot = initializers.GlorotUniform()
     product = x @ convert(get_variable(kernel, [int(x.shape[-1]), units], x.dtype, glorot))
     return nn.bias_add(product, convert(get_variable(bias, [units], x.dtype, initializers.Zeros())))
 
@@ -55,7 +56,7 @@ class Part:
 
     def partitioner(self) -> Any:
         """One part for each variable, which shows in the names that checkpoints give the optimizer's slots."""
-        return None if self.front is V2 else tf.fixed_size_partitioner(1)
+        return None if self.front is V2 else fixed_size_partitioner(1)
 
     def multipliers(self) -> Mapping[str, float]:
         """Factors for the gradients of the variables under some scopes."""
@@ -75,18 +76,15 @@ class Linear(Part):
     def logits(self, features: Mapping[str, Any], units: int, mode: str) -> Any:
         self.variables = {}
         if self.front is LEARN and all(column.is_contrib for column in self.columns):
-            layers = tf.contrib.layers
             build = (
-                layers.joint_weighted_sum_from_feature_columns
+                contrib_layers_models.joint_weighted_sum_from_feature_columns
                 if self.is_joint
-                else layers.weighted_sum_from_feature_columns
+                else contrib_layers_models.weighted_sum_from_feature_columns
             )
-            logits, found, bias = build(features, self.columns, num_outputs=units, scope=tf.get_variable_scope())
+            logits, found, bias = build(features, self.columns, num_outputs=units, scope=get_variable_scope())
             self.variables = {**(found if isinstance(found, dict) else {}), "bias": [bias]}
             return logits
-        logits = tf.feature_column.linear_model(
-            features, self.columns, units, self.sparse_combiner, cols_to_vars=self.variables
-        )
+        logits = models.linear_model(features, self.columns, units, self.sparse_combiner, cols_to_vars=self.variables)
         if self.front is not LEARN:
             self._summarize(units)
         return logits
@@ -120,9 +118,9 @@ class Network(Part):
     def logits(self, features: Mapping[str, Any], units: int, mode: str) -> Any:
         with variable_scope("input_from_feature_columns", partitioner=self.input_layer_partitioner) as scope:
             if self.front is LEARN and all(column.is_contrib for column in self.columns):
-                x = tf.contrib.layers.input_from_feature_columns(features, self.columns, scope=scope)
+                x = contrib_layers_models.input_from_feature_columns(features, self.columns, scope=scope)
             else:
-                x = tf.feature_column.input_layer(features, self.columns)
+                x = models.input_layer(features, self.columns)
         for depth, width in enumerate(self.hidden_units):
             with variable_scope(f"hiddenlayer_{depth}") as scope:
                 x = self._hidden(dense(x, width, self.front), depth, mode == ModeKeys.TRAIN)
@@ -133,12 +131,12 @@ class Network(Part):
         return logits
 
     def _hidden(self, x: Tensor, depth: int, is_training: bool) -> Any:
-        activation = self.activation_fn
-        x = (activation if callable(activation) else tf.keras.activations.get(activation))(x)
+        x = activations.get(self.activation_fn)(x)
         if self.dropout and is_training:
             x = nn.dropout(x, rate=self.dropout)
         if self.batch_norm:
-            x = tf.layers.batch_normalization(x, momentum=0.999, training=is_training, name=f"batchnorm_{depth}")
+            normalize = namespace.module("compat.v1.layers").batch_normalization
+            x = normalize(x, momentum=0.999, training=is_training, name=f"batchnorm_{depth}")
         return x
 
     def rate(self, is_alone: bool) -> float | None:
