@@ -54,7 +54,7 @@ def test_a_tree_is_reported_program_by_program(checked):
         ("unsupported", "a_model.py", None, 4, "tf.GraphKeys.NOTHING", None),
         ("missing", "a_model.py", None, 5, "cv2_of_old", None),
         ("error", "broken.py", None, 2, None, None),
-        ("error", "empty.ipynb", None, None, None, None),
+        ("error", "empty.ipynb", None, 1, None, None),
         ("unsupported", "notes.ipynb", 2, 2, "tf.relu", "tf.nn.relu"),
     ]
     assert not Path("ran").exists()

@@ -65,8 +65,8 @@ def test_what_a_notebook_says_of_itself(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "a.ipynb:1:1: not a notebook's JSON"),
-        ('{"cells": [\n<<<<<<< HEAD', "a.ipynb:2:1"),
+        ("", "a.ipynb:1: not a notebook's JSON"),
+        ('{"cells": [\n<<<<<<< HEAD', "a.ipynb:2: .* column 1"),
         ("[" * 100_000, "cannot be read"),
         ('{"nbformat": 2}', "format 3 or 4"),
         ('{"nbformat": 4, "cells": [1]}', "entry 1 of its cells"),

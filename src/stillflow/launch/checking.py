@@ -64,8 +64,7 @@ def check(path: str, release: str | None, python: int | None) -> Report:
         try:
             survey = choice.survey(file)
         except BrokenNotebook as error:
-            found = str(error).removeprefix(name).lstrip(": ")
-            findings[name] = {Finding("error", name, None, None, None, found)}
+            findings[name] = {_finding("error", error.place, None, error.reason)}
             continue
         except OSError as error:
             findings[name] = {Finding("error", name, None, None, None, f"cannot be read: {error.strerror}")}
@@ -82,11 +81,16 @@ def check(path: str, release: str | None, python: int | None) -> Report:
     return Report(sorted(programs.values()), ordered)
 
 
+def _is_the_projects(folder: Path) -> bool:
+    return not (
+        folder.name.startswith(".") or folder.name in _NOT_THE_PROJECTS or os.path.exists(folder / "pyvenv.cfg")
+    )
+
+
 def _files(top: str) -> Iterator[str]:
     for folder, folders, names in os.walk(top):
-        is_own = lambda name: not (name.startswith(".") or name in _NOT_THE_PROJECTS)  # noqa: E731
-        folders[:] = sorted(name for name in folders if is_own(name) and not Path(folder, name, "pyvenv.cfg").exists())
-        paths = (os.path.join(folder, name) for name in sorted(names) if is_own(name))
+        folders[:] = sorted(name for name in folders if _is_the_projects(Path(folder, name)))
+        paths = (os.path.join(folder, name) for name in sorted(names) if not name.startswith("."))
         yield from (path for path in paths if path.endswith((".py", ".ipynb")) and os.path.isfile(path))
 
 

@@ -15,7 +15,7 @@ class _Splits:
         self._splitter, self._labels = splitter, np.asarray(labels)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._splitter.split(self._labels, self._labels))
+        yield from self._splitter.split(self._labels, self._labels)
 
     def __len__(self) -> int:
         return int(self._splitter.get_n_splits())

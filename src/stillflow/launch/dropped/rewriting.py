@@ -2,12 +2,14 @@
 
 import ast
 import re
+from bisect import bisect_left, bisect_right
 from typing import Any
 
 from stillflow.launch import trees
 from stillflow.launch.dropped import table
 
 _HELPERS = "__dropped__"
+_WORD = re.compile(rb"\w+")
 _IN_PLACE = ("clip", "fillna", "interpolate", "mask", "replace", "where")
 # Numba compiles a function's bytecode, and knows nothing of our helpers.
 _COMPILING = re.compile(r"\b(n?jit|(gu)?vectorize)\b")
@@ -15,10 +17,14 @@ _COMPILING = re.compile(r"\b(n?jit|(gu)?vectorize)\b")
 
 def rewrite(tree: ast.Module, source: bytes | str) -> bool:
     """Says whether anything was changed."""
-    words = set(re.findall(r"\w+", source if isinstance(source, str) else source.decode("latin-1")))
-    if words.isdisjoint(table.words):
-        return False
-    rewriter = _Rewriter("pandas" in words)
+    text = source if isinstance(source, bytes) else source.encode(errors="replace")
+    has_pandas = b"pandas" in text
+    lines = [
+        number
+        for number, line in enumerate(text.splitlines(), 1)
+        if not table.words.isdisjoint(_WORD.findall(line)) or (has_pandas and b"][" in line)
+    ]
+    rewriter = _Rewriter(lines, has_pandas)
     rewriter.visit(tree)
     if rewriter.has_changed:
         trees.import_first(tree, f"{__package__}.lookup", _HELPERS)
@@ -32,8 +38,15 @@ def _is_listed(path: str) -> bool:
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, has_pandas: bool) -> None:
-        self._has_pandas, self.has_changed = has_pandas, False
+    def __init__(self, lines: list[int], has_pandas: bool) -> None:
+        self._lines, self._has_pandas, self.has_changed = lines, has_pandas, False
+
+    def visit(self, node: Any) -> Any:
+        """Passes over code that is on none of the lines with a word of the table."""
+        is_placed = hasattr(node, "lineno") and not getattr(node, "decorator_list", None)
+        if is_placed and bisect_left(self._lines, node.lineno) == bisect_right(self._lines, node.end_lineno):
+            return node
+        return super().visit(node)
 
     def _call(self, function: str, original: ast.AST, *arguments: Any) -> Any:
         self.has_changed = True
@@ -46,7 +59,7 @@ class _Rewriter(ast.NodeTransformer):
     def visit_MatchValue(self, node: ast.AST) -> Any:
         return node
 
-    visit_MatchClass = visit_MatchMapping = visit_Constant = visit_Name = visit_MatchValue  # type: ignore[assignment]
+    visit_MatchClass = visit_MatchMapping = visit_Constant = visit_Name = visit_MatchValue
 
     def visit_Expr(self, node: ast.Expr) -> Any:
         match node.value:

@@ -195,8 +195,8 @@ removed: dict[str, str] = {}
 changed: dict[str, str] = {}
 removed_words: set[str] = set()
 changed_words: set[str] = set()
-words: set[str] = set()
-"""A module without any of these needs no rewriting."""
+words: set[bytes] = set()
+"""A line without any of these needs no rewriting."""
 
 
 def select(python: int) -> None:
@@ -206,4 +206,4 @@ def select(python: int) -> None:
     changed = CHANGED | (CHANGED_WITH_PYTHON_2 if python == 2 else {})
     removed_words = {path.rpartition(".")[2] for path in removed}
     changed_words = {path.rpartition(".")[2].removeprefix("openssl_") for path in (*changed, *RENAMED_KEYWORDS)}
-    words = removed_words | changed_words | {"inplace", "numpy", "pandas"}
+    words = {word.encode() for word in (*removed_words, *changed_words, *STARRED, "inplace")}

@@ -12,6 +12,10 @@ _WRAPPING_MAGIC = re.compile(r"\A\s*%%(time|timeit|capture|prun)\b.*|(?m:(?<![^\
 class BrokenNotebook(Exception):
     """A file is no notebook of Python."""
 
+    def __init__(self, place: str, reason: str) -> None:
+        super().__init__(f"{place}: {reason}")
+        self.place, self.reason = place, reason
+
 
 class Cell(NamedTuple):
     name: str
@@ -42,27 +46,27 @@ def read(file: str) -> Notebook:
     try:
         content = json.loads(Path(file).read_bytes())
     except json.JSONDecodeError as error:
-        raise BrokenNotebook(f"{file}:{error.lineno}:{error.colno}: not a notebook's JSON: {error.msg}") from None
+        raise BrokenNotebook(f"{file}:{error.lineno}", f"not a notebook's JSON: {error}") from None
     except (OSError, UnicodeError, RecursionError) as error:
-        raise BrokenNotebook(f"{file}: cannot be read: {error}") from None
+        raise BrokenNotebook(file, f"cannot be read: {error}") from None
     match content:
         case {"nbformat": 4, "cells": list(listed)}:
             pass
         case {"nbformat": 3, "worksheets": [{"cells": list(listed)}]}:
             pass
         case _:
-            raise BrokenNotebook(f"{file}: not a notebook of format 3 or 4, with one list of cells")
+            raise BrokenNotebook(file, "not a notebook of format 3 or 4, with one list of cells")
     language = _field(content, "language_info", "name") or _field(content, "kernelspec", "language") or "python"
     if "python" not in language.lower():
-        raise BrokenNotebook(f"{file}: its language is {language!r}, not Python")
+        raise BrokenNotebook(file, f"its language is {language!r}, not Python")
     cells: list[Cell] = []
     for position, cell in enumerate(listed, 1):
         if not isinstance(cell, dict) or "cell_type" not in cell:
-            raise BrokenNotebook(f"{file}: entry {position} of its cells is no cell")
+            raise BrokenNotebook(file, f"entry {position} of its cells is no cell")
         if cell["cell_type"] == "code":
             lines = cell.get("source", cell.get("input"))
             if not isinstance(lines, str | list) or not all(isinstance(line, str) for line in lines):
-                raise BrokenNotebook(f"{file} cell {len(cells) + 1}: its source is not text")
+                raise BrokenNotebook(f"{file} cell {len(cells) + 1}", "its source is not text")
             may_raise = "raises-exception" in _field(cell, "tags")
             cells.append(Cell(f"{file} cell {len(cells) + 1}", re.sub(r"\r\n?", "\n", "".join(lines)), may_raise))
     version = _field(content, "language_info", "version") or _field(content, "kernelspec", "name").removeprefix(

@@ -23,7 +23,7 @@ class _Compiler(CachingCompiler):
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
         # Magics compile pieces of a cell too, and must not replace its lines.
         name, self.cell_name = self.cell_name, ""
-        return name or str(super().get_code_name(raw_code, transformed_code, number))  # type: ignore[no-untyped-call]
+        return name or str(super().get_code_name(raw_code, transformed_code, number))
 
 
 class _Results(DisplayHook):

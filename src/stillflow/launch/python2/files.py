@@ -29,13 +29,13 @@ class _Binary:
         return text(super().__next__())  # type: ignore[misc]
 
 
-class _Reader(_Binary, io.BufferedReader): ...  # type: ignore[misc]
+class _Reader(_Binary, io.BufferedReader): ...
 
 
-class _Writer(_Binary, io.BufferedWriter): ...  # type: ignore[misc]
+class _Writer(_Binary, io.BufferedWriter): ...
 
 
-class _Updater(_Binary, io.BufferedRandom): ...  # type: ignore[misc]
+class _Updater(_Binary, io.BufferedRandom): ...
 
 
 def open_file(name: Any, mode: str = "r", buffering: int = -1) -> Any:
@@ -99,7 +99,7 @@ def string_file(initial: Any = "") -> Any:
     return _MemoryFile(binary(initial)) if isinstance(initial, bytes) or not initial else io.StringIO(initial)
 
 
-class _MemoryFile(_Binary, io.BytesIO):  # type: ignore[misc]
+class _MemoryFile(_Binary, io.BytesIO):
     def getvalue(self) -> Any:
         data = super().getvalue()
         try:

@@ -44,7 +44,8 @@ def divide_in_place(x: Any, y: Any) -> Any:
     if hasattr(type(x), "__idiv__"):
         return x.__idiv__(y)
     if hasattr(type(x), "__itruediv__") and not isinstance(y, Operand):
-        return (operator.ifloordiv if _is_integral(x) and _is_integral(y) else operator.itruediv)(x, y)
+        update: Any = operator.ifloordiv if _is_integral(x) and _is_integral(y) else operator.itruediv
+        return update(x, y)
     return divide(x, y)
 
 
