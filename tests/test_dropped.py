@@ -4,20 +4,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stillflow.launch.dropped import lookup, table
+from stillflow.launch.dropped import lookup
 from tests.helpers import run_program, stillflow
 
 FILES = Path(__file__).parent / "files" / "dropped"
 
 
-def test_a_program_prints_what_it_did_with_the_libraries_of_its_time():
-    done = stillflow("run", "--python", "3", FILES / "libraries.py")
-    assert done.stdout == (FILES / "libraries.txt").read_text(), done.stderr
-
-
-def test_every_stand_in_exists():
-    rows = table.REMOVED | table.CHANGED | table.REMOVED_WITH_PYTHON_2 | table.CHANGED_WITH_PYTHON_2
-    assert all(lookup._resolved(target) is not None for target in rows.values() if ":" in target)
+def test_a_module_prints_what_it_did_with_the_libraries_of_its_time_and_every_stand_in_exists(tmp_path):
+    program = f"""
+        import sys
+        sys.path.append({str(FILES)!r})
+        import libraries
+        from stillflow.launch.dropped import lookup, table
+        rows = table.REMOVED | table.CHANGED | table.REMOVED_WITH_PYTHON_2 | table.CHANGED_WITH_PYTHON_2
+        assert all(lookup._resolved(target) is not None for target in rows.values() if ":" in target)
+    """
+    assert run_program(tmp_path, program) == (FILES / "libraries.txt").read_text()
 
 
 def test_only_the_programs_own_modules_get_the_names(tmp_path):
@@ -39,6 +41,21 @@ def test_only_the_programs_own_modules_get_the_names(tmp_path):
     """
     assert run_program(tmp_path, program) == "True None False mine\nmine [[1], []]\n"
     assert not (tmp_path / "__pycache__").exists()
+
+
+def test_autograph_converts_rewritten_code(tmp_path):
+    program = """
+        import numpy as np, tensorflow as tf
+        @tf.function
+        def f(x, table=np.zeros(1, np.float)):
+            table[0], parts = 1, [x]
+            table[0] = np.ones(1) * np.int(2)
+            if x > 0:
+                parts[0] = x * float(table)
+            return parts[0]
+        print(f(tf.constant(3.0)).numpy())
+    """
+    assert run_program(tmp_path, program) == "6.0\n"
 
 
 def test_what_has_no_stand_in_says_so(tmp_path):

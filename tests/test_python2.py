@@ -65,7 +65,7 @@ def test_a_traceback_shows_the_original_lines(tmp_path):
     )
     (tmp_path / "helper.py").write_bytes(b"\xef\xbb\xbfdef f(n):\n    print `n`, 010 / n, 2")
     done = stillflow("run", "main.py", cwd=tmp_path, encoding="utf-8", env=os.environ | {"PYTHONUTF8": "1"})
-    assert done.stderr.replace(str(tmp_path.resolve()) + os.sep, "").splitlines()[2:-1] == [
+    assert done.stderr.replace(str(tmp_path.resolve()) + os.sep, "").replace("~", "^").splitlines()[2:-1] == [
         '  File "main.py", line 3, in <module>',
         "    print 'é', helper.f(0), 1",
         "               ^^^^^^^^^^^",
@@ -93,6 +93,7 @@ def test_tensors_autograph_and_spawned_workers(tmp_path):
                 n /= 2
             return n
         if __name__ == "__main__":
+            assert tf.train.BytesList(value=["a"]).value == [b"a"]
             x = tf.constant([7, 9])
             print tf.Session().run([x[0] / 2, 15 / x[0], tf.to_float(x[0]) / 2, halve(x[1])]), x.shape[0] / 2,
             with multiprocessing.get_context("spawn").Pool(1) as pool:

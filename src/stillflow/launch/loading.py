@@ -133,9 +133,11 @@ class Loader(SourceFileLoader):
     python = 3
 
     def get_code(self, fullname: str | None) -> CodeType:
-        tree, self.python = translate(self.get_data(self.path), self.path)
+        tree, self.python = translate(source := self.get_data(self.path), self.path)
         with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-            return compile(tree, self.path, "exec", dont_inherit=True)
+            return compile(
+                tree if translations.TREES.get(self.path) is tree else source, self.path, "exec", dont_inherit=True
+            )
 
     def exec_module(self, module: ModuleType) -> None:
         code = self.get_code(module.__name__)

@@ -61,6 +61,13 @@ x.itemset(3, 9)
 np.set_printoptions(threshold=np.inf)
 show(np.fromstring(x.tostring(), np.uint8), np.fromstring("1 2", sep=" "), x.ptp(), np.asscalar(x[:1, 0]), np.in1d(x, [7]))
 show(np.vstack(row for row in x), np.linspace(0, 1, 3.0), np.asfarray([1]), np.product([2, 3]), np.histogram([1, 2], 2, normed=True)[0])
+cells = np.zeros((2, 2))
+cells[0, 1] = np.ones(1)
+cells[1][1] += np.full((1, 1), 2.5)
+try:
+    cells[0, 0] = np.ones(2)
+except ValueError:
+    print(cells.tolist(), float(np.ones(1)), int(np.ones((1, 1))))
 
 # SciPy
 grey = np.arange(30.0).reshape(5, 6) ** 2

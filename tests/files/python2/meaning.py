@@ -119,7 +119,7 @@ print numbers, random.randint(0, 99), random.choice("abcdef"), random.sample(ran
 # Text and bytes
 word = u"é".encode("utf-8")
 print word, "<%s>" % word, "<" + word, word == "é", "é" in word, word.split("x")[0], "-".join([word, "a"]), "é".decode("utf-8"), unicode(word, "utf-8")
-print ord(b"a"[0]), hashlib.md5("a").hexdigest()[:4], str(word)
+print ord(b"a"[0]), hashlib.md5("a").hexdigest()[:4], str(word), "\xc3\xa9" == word, np.divide([7], 2).tolist()
 handle, path = tempfile.mkstemp()
 os.close(handle)
 with open(path, "wb") as out:

@@ -8,6 +8,8 @@ import warnings
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from stillflow.launch import loading
 from stillflow.launch.dropped import table
 
@@ -84,6 +86,18 @@ def callee(function: Any) -> Any:
 @functools.cache
 def _path(home: str | None, name: str | None) -> str:
     return f"{(home or 'builtins').partition('.')[0]}.{name}"
+
+
+def number(value: Any) -> Any:
+    """An array of one element as that element, which it converted to until NumPy 2.4. Anything else as it is."""
+    return value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
+
+
+def only_number(value: Any) -> Any:
+    """Raises the error that is being handled, unless the value is an array of one element."""
+    if (found := number(value)) is value:
+        raise
+    return found
 
 
 def column(owner: Any, key: Any, is_attribute: bool) -> Any:

@@ -1,15 +1,18 @@
 """Rewriting a module's uses of the names in the table. What a name belongs to is found out when the code runs."""
 
 import ast
+import copy
 import re
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from typing import Any
 
 from stillflow.launch import trees
 from stillflow.launch.dropped import table
 
-_HELPERS = "__dropped__"
+_HELPERS, _STORED = "__dropped__", "__stored__"
 _WORD = re.compile(rb"\w+")
+_STORE = re.compile(rb"\]\s*[-+*/]?=(?!=)")
 _IN_PLACE = ("clip", "fillna", "interpolate", "mask", "replace", "where")
 # Numba compiles a function's bytecode, and knows nothing of our helpers.
 _COMPILING = re.compile(r"\b(n?jit|(gu)?vectorize)\b")
@@ -18,13 +21,13 @@ _COMPILING = re.compile(r"\b(n?jit|(gu)?vectorize)\b")
 def rewrite(tree: ast.Module, source: bytes | str) -> bool:
     """Says whether anything was changed."""
     text = source if isinstance(source, bytes) else source.encode(errors="replace")
-    has_pandas = b"pandas" in text
+    has_numpy, has_pandas = b"numpy" in text, b"pandas" in text
     lines = [
         number
         for number, line in enumerate(text.splitlines(), 1)
-        if not table.words.isdisjoint(_WORD.findall(line)) or (has_pandas and b"][" in line)
+        if not table.words.isdisjoint(_WORD.findall(line)) or ((has_numpy or has_pandas) and _STORE.search(line))
     ]
-    rewriter = _Rewriter(lines, has_pandas)
+    rewriter = _Rewriter(lines, has_numpy, has_pandas)
     rewriter.visit(tree)
     if rewriter.has_changed:
         trees.import_first(tree, f"{__package__}.lookup", _HELPERS)
@@ -37,9 +40,14 @@ def _is_listed(path: str) -> bool:
     return any(".".join(parts[: end + 1]) in table.removed for end in range(len(parts)))
 
 
+def _may_be_an_element(index: ast.expr) -> bool:
+    parts = index.elts if isinstance(index, ast.Tuple) else [index]
+    return not any(isinstance(part, ast.Slice) or isinstance(getattr(part, "value", None), str) for part in parts)
+
+
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, lines: list[int], has_pandas: bool) -> None:
-        self._lines, self._has_pandas, self.has_changed = lines, has_pandas, False
+    def __init__(self, lines: list[int], has_numpy: bool, has_pandas: bool) -> None:
+        self._lines, self._has_numpy, self._has_pandas, self.has_changed = lines, has_numpy, has_pandas, False
 
     def visit(self, node: Any) -> Any:
         """Passes over code that is on none of the lines with a word of the table."""
@@ -78,7 +86,24 @@ class _Rewriter(ast.NodeTransformer):
         match node.targets:
             case [ast.Subscript(ast.Subscript(_, ast.Constant(str())) as owner) as target] if self._has_pandas:
                 target.value = self._column(owner)
-        return self.generic_visit(node)
+        return self._storing(node, node.targets)
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        return self._storing(node, [node.target])
+
+    def _storing(self, node: ast.Assign | ast.AugAssign, targets: Sequence[ast.expr]) -> Any:
+        """An element could be given an array of one number. A store that works pays nothing for the second try."""
+        self.generic_visit(node)
+        target, *others = targets
+        if others or not (self._has_numpy and isinstance(target, ast.Subscript) and _may_be_an_element(target.slice)):
+            return node
+        if isinstance(node.value, ast.Constant | ast.List | ast.ListComp | ast.Dict | ast.Tuple):
+            return node
+        kept, retry = trees.assignment(_STORED, node.value, node), copy.copy(node)
+        node.value = ast.Name(_STORED, ast.Load())
+        retry.value = self._call("only_number", node, node.value)
+        handler = ast.ExceptHandler(ast.Name("ValueError", ast.Load()), None, [retry])
+        return [kept, trees.placed(ast.Try([node], [handler], [], []), node)]
 
     def _column(self, node: ast.expr) -> Any:
         match node:
@@ -96,7 +121,10 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> Any:
         name = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
+        is_plain = self._has_numpy and isinstance(node.func, ast.Name) and len(node.args) == 1
         self.generic_visit(node)
+        if name in ("float", "int") and is_plain and not isinstance(node.args[0], ast.Starred):
+            node.args = [self._call("number", node.args[0], node.args[0])]
         if name in table.changed_words:
             node.func = self._call("callee", node.func, node.func)
         return node

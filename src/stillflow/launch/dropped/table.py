@@ -187,6 +187,8 @@ CHANGED_WITH_PYTHON_2 = {
     **_moved("builtins.str", _LIBRARY, "translate"),
     **_moved("math", _LIBRARY, "ceil=as_float floor=as_float"),
     **_moved("numpy", _FILES, "load=load_arrays save=save_arrays"),
+    **_moved("numpy", _LIBRARY, "divide=divide_arrays"),
+    **_moved("stillflow", _LIBRARY, "BytesList=bytes_list"),
     **_moved("random.Random", _LIBRARY, "choice=draw randint=draw randrange=draw sample=draw shuffle=draw"),
     **_moved("subprocess", _LIBRARY, "check_output=with_text_result"),
 }

@@ -31,8 +31,8 @@ class Cell(NamedTuple):
         blank = text[: len(text) - len(text.lstrip())].count("\n")
         try:
             return "\n" * blank + str(TransformerManager().transform_cell(text))  # type: ignore[no-untyped-call]
-        except SyntaxError:
-            return text
+        except SyntaxError:  # From Python 3.12 on, IPython cannot read mixed tabs.
+            return re.sub(r"(?m)^([ \t]*)(?:%[a-z]|![^=]).*", r"\1pass", text)
 
 
 class Notebook(NamedTuple):

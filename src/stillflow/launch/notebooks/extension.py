@@ -51,6 +51,7 @@ class Extension:
         """How often each cell has added to a graph."""
         self._before: tuple[Graph, int] | None = None
         self._system, shell.system = shell.system, self._run_command
+        self._transform, shell.transform_cell = shell.transform_cell, self._transform_cell
         shell.compile.ast_parse = self._parse
         shell.register_magic_function(self.tensorflow_version)
         shell.register_magic_function(self.python_version)
@@ -73,6 +74,14 @@ class Extension:
             raise UsageError("%python_version takes 2 or 3")
         assert loading.period
         loading.begin(loading.period._replace(python=int(line)))
+
+    def _transform_cell(self, raw_cell: str) -> Any:
+        try:
+            return self._transform(raw_cell)
+        except IndentationError:
+            if loading.period and loading.period.python == 3:
+                raise
+        return self._transform(re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(8), raw_cell))
 
     def _parse(self, source: str, filename: str = "<unknown>", symbol: str = "exec") -> ast.Module:
         tree, python = loading.translate(source, filename, tuple(self._futures))

@@ -38,8 +38,10 @@ class _Writer(_Binary, io.BufferedWriter): ...
 class _Updater(_Binary, io.BufferedRandom): ...
 
 
-def open_file(name: Any, mode: str = "r", buffering: int = -1) -> Any:
+def open_file(name: Any, mode: str = "r", buffering: int = -1, **options: Any) -> Any:
     """`open`, which read only the first letter of a mode such as "rw". Text files are UTF-8, and keep other bytes."""
+    if options:
+        return open(name, mode, buffering, **options)
     access = mode.replace("U", "r")[:1] + "+" * ("+" in mode)
     raw = io.FileIO(name, access)
     buffer: Any = (_Updater if "+" in access else _Reader if access == "r" else _Writer)(raw)

@@ -14,6 +14,8 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from stillflow.launch import loading
 from stillflow.launch.python2 import files, operations
 from stillflow.launch.python2.operations import binary, text
@@ -200,6 +202,15 @@ def as_float(function: Any, number: Any) -> float:
 
 def with_bytes(function: Any, *arguments: Any, **options: Any) -> Any:
     return function(*map(binary, arguments), **options)
+
+
+def bytes_list(cls: Any, value: Iterable[Any] = ()) -> Any:
+    return cls(value=map(binary, value))
+
+
+def divide_arrays(function: Any, x: Any, y: Any, *others: Any, **options: Any) -> Any:
+    is_integral = operations.is_integral(x) and operations.is_integral(y)
+    return (np.floor_divide if is_integral else function)(x, y, *others, **options)
 
 
 def with_text_result(function: Any, *arguments: Any, **options: Any) -> Any:

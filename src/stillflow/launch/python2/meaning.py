@@ -1,6 +1,7 @@
 """Rewriting a tree so that what both Pythons can say means what it did in Python 2."""
 
 import ast
+import contextlib
 import copy
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -69,6 +70,7 @@ def _leak(scope: ast.AST) -> None:
 class _Meaning(ast.NodeTransformer):
     def __init__(self, futures: Collection[str]) -> None:
         self._divides = "division" not in futures
+        self._has_byte_strings = "unicode_literals" not in futures
         self._declared: list[list[ast.stmt]] = []
         """The `global` statements of each function that is being read."""
 
@@ -111,6 +113,13 @@ class _Meaning(ast.NodeTransformer):
             return trees.placed(ast.parse(f"exec({ast.unparse(node)!r}, globals())").body[0], node)
         return node
 
+    def visit_Constant(self, node: ast.Constant) -> Any:
+        """The escaped bytes of UTF-8 are the text that they spell, as they are in a file."""
+        if isinstance(node.value, str) and node.kind is None and self._has_byte_strings:
+            with contextlib.suppress(UnicodeError):
+                node.value = node.value.encode("latin-1").decode()
+        return node
+
     def visit_BinOp(self, node: ast.BinOp) -> Any:
         self.generic_visit(node)
         if isinstance(node.op, ast.Div) and self._divides:
@@ -135,7 +144,7 @@ class _Meaning(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> Any:
         self.generic_visit(node)
         left, right, *others = node.left, *node.comparators
-        is_equality = isinstance(node.ops[0], ast.Eq | ast.NotEq) and _is_text(right)
+        is_equality = isinstance(node.ops[0], ast.Eq | ast.NotEq) and (_is_text(left) or _is_text(right))
         if not others and (is_equality or (isinstance(node.ops[0], ast.In | ast.NotIn) and _is_text(left))):
             node.left, node.comparators = _as_text(left), [_as_text(right)]
         return node

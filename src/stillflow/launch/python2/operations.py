@@ -16,23 +16,25 @@ _RENAMED_METHODS = {"next": "__next__", "__nonzero__": "__bool__"}
 _ORDERINGS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
-def _is_integral(value: Any) -> bool:
+def is_integral(value: Any) -> bool:
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind in "biu"
     if isinstance(value, list | tuple):
-        return _is_integral(np.asarray(value))
+        return is_integral(np.asarray(value))
     return isinstance(value, int | Dimension)
 
 
 def divide(x: Any, y: Any) -> Any:
     """`x / y`, which rounds down for integers. pandas never did."""
+    if type(x) is int is type(y):
+        return x // y
     if type(x) is float:
         return y.__rdiv__(x) if hasattr(y, "__rdiv__") else x / y
     if isinstance(x, Operand) or isinstance(y, Operand):
         from stillflow.ops.operators import divide
 
         return divide(x, y)
-    if _is_integral(x) and _is_integral(y):
+    if is_integral(x) and is_integral(y):
         return x // y
     for owner, other, name in (x, y, "__div__"), (y, x, "__rdiv__"):
         if hasattr(type(owner), name) and (result := getattr(owner, name)(other)) is not NotImplemented:
@@ -44,7 +46,7 @@ def divide_in_place(x: Any, y: Any) -> Any:
     if hasattr(type(x), "__idiv__"):
         return x.__idiv__(y)
     if hasattr(type(x), "__itruediv__") and not isinstance(y, Operand):
-        update: Any = operator.ifloordiv if _is_integral(x) and _is_integral(y) else operator.itruediv
+        update: Any = operator.ifloordiv if is_integral(x) and is_integral(y) else operator.itruediv
         return update(x, y)
     return divide(x, y)
 

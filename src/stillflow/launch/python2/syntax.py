@@ -18,6 +18,8 @@ HELPERS = "__python2__"
 """The name by which translated code reaches `operations`."""
 
 _PRINT_FUNCTION = re.compile(r"(?m)^from\s+__future__\s+import\s+(\([^)]*|(.|\\\n)*)\bprint_function")
+_ESCAPE = r"\\(?:(u(?![\da-fA-F]{4})|U(?![\da-fA-F]{8})|N(?!\{))|.)"
+"""Its group is a letter that starts no valid escape, as in a Windows path."""
 _LATER_KEYWORDS = ("async", "await", "nonlocal")
 
 
@@ -69,7 +71,7 @@ def _is(node: Any, text: str) -> bool:
 
 
 def _string(literal: str) -> str:
-    """A literal with the same value. Only a unicode one knew the escapes of unicode, and did so even when raw."""
+    """A literal with the same value. A raw one of unicode still knew the escapes of unicode."""
     body = literal.lstrip("uUbBrR")
     prefix = literal[: -len(body)].lower()
     if prefix == "ur":
@@ -77,7 +79,7 @@ def _string(literal: str) -> str:
     if prefix == "b":
         return "b" + re.sub(r"[^\0-\x7f]+", lambda match: repr(match[0].encode())[2:-1], body)
     if not prefix:
-        return re.sub(r"\\(.)", lambda match: "\\" + match[0] if match[1] in "uUN" else match[0], body)
+        return re.sub(_ESCAPE, lambda match: "\\" + match[0] if match[1] else match[0], body)
     return literal
 
 
