@@ -1,6 +1,7 @@
 """`tf.contrib.learn.Estimator`, and its wrapper in the manner of scikit-learn."""
 
 import collections
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
@@ -140,7 +141,7 @@ class LearnEstimator(Engine, Parameters):
         input_fn = as_input_fn(x, y, input_fn, batch_size)
         hooks = [*(hooks or ()), *([FeedFnHook(feed_fn)] if feed_fn else ())]
         checkpoint = self._trained(checkpoint_path)
-        return self._evaluate(input_fn, steps, hooks, checkpoint, name, lambda *given: self._spec(*given, metrics))
+        return self._evaluate(input_fn, steps, hooks, checkpoint, name, functools.partial(self._spec, metrics=metrics))
 
     def predict(
         self,

@@ -233,7 +233,7 @@ class ValidationMonitor(EveryN):
         self.eval_steps, self.name = eval_steps, name
         self.early_stopping_rounds, self.early_stopping_metric = early_stopping_rounds, early_stopping_metric
         self.early_stopping_metric_minimize = early_stopping_metric_minimize
-        self.early_stopped = False
+        self.early_stopped: bool = False
         self.best_step: Any = None
         self.best_value: Any = None
         self.best_metrics: Any = None
@@ -252,7 +252,7 @@ class ValidationMonitor(EveryN):
         value, sign = results[self.early_stopping_metric], 1 if self.early_stopping_metric_minimize else -1
         if self.best_value is None or sign * value < sign * self.best_value:
             self.best_step, self.best_value, self.best_metrics = step, value, results
-        self.early_stopped = step - self.best_step >= self.early_stopping_rounds
+        self.early_stopped = bool(step - self.best_step >= self.early_stopping_rounds)
         if self.early_stopped:
             tf_logging.info("Stopping. Best step: %d with %s.", self.best_step, self.best_value)
         return self.early_stopped

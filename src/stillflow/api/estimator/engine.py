@@ -167,7 +167,7 @@ class Engine:
         """A session that starts from the checkpoint. Without one, from initial or warm values."""
         if not checkpoint:
             self._warm_start()
-        where = {"checkpoint_filename_with_path": os.fsdecode(checkpoint) if checkpoint else None}
+        where: Any = {"checkpoint_filename_with_path": os.fsdecode(checkpoint) if checkpoint else None}
         if spec.mode == ModeKeys.TRAIN:  # This way the saver takes charge of the older checkpoints.
             where = {"checkpoint_dir": self.model_dir}
         return MonitoredSession(ChiefSessionCreator(spec.scaffold, config=self._session_config, **where), hooks)
@@ -301,5 +301,6 @@ def examples(batch: Any) -> Iterator[Any]:
         shapes = {key: getattr(array, "shape", None) for key, array in named.items()}
         raise ValueError(f"each prediction must have a row for each example, but their shapes are {shapes}")
     if named is not batch:
-        return iter(batch)
+        rows: Iterator[Any] = iter(batch)
+        return rows
     return map(dict, map(zip, itertools.repeat(list(batch)), zip(*batch.values(), strict=True)))

@@ -1,5 +1,6 @@
 """`TPUEstimator` without a TPU: the model runs here, as one shard that takes the whole batch."""
 
+import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -138,8 +139,10 @@ class TPUEstimator(Estimator):
 
     def _params_for(self, mode: str) -> Any:
         params, size = self.params, self._batch_sizes[mode]
-        for name, value in ({"use_tpu": False} | ({} if size is None else {"batch_size": size})).items():
-            params.__setitem__(name, value) if isinstance(params, Mapping) else setattr(params, name, value)
+        put: Any = operator.setitem if isinstance(params, Mapping) else setattr
+        put(params, "use_tpu", False)
+        if size is not None:
+            put(params, "batch_size", size)
         return params
 
     def _plain(self, spec: Any) -> Any:

@@ -90,7 +90,7 @@ def _remap(checkpoint: Any, key: str, parts: list[Variable], info: VocabInfo) ->
     if info.axis not in (0, 1):
         raise ValueError(f"a vocabulary's axis must be 0 or 1, not {info.axis!r}")
     axis, first = info.axis, parts[0]
-    shape = list(first._save_slice_info.full_shape) if first._save_slice_info else first.shape.as_list()
+    shape: Any = list(first._save_slice_info.full_shape) if first._save_slice_info else first.shape.as_list()
     old_words, words = _words(info.old_vocab, info.old_vocab_size), _words(info.new_vocab, info.new_vocab_size)
     if len(words) + info.num_oov_buckets != shape[axis]:
         raise ValueError(f"{len(words)} words and {info.num_oov_buckets} buckets do not fit {key}, of shape {shape}")
