@@ -1,5 +1,6 @@
 """The base class of layers: how one is named, built, called and described."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -10,7 +11,7 @@ import numpy as np
 from stillflow.api import arrays, constants, math, nest
 from stillflow.api.autograph import conversion
 from stillflow.api.framework import init_scope
-from stillflow.api.keras import activations, backend, constraints, initializers, regularizers, serialization
+from stillflow.api.keras import activations, backend, constraints, initializers, nodes, regularizers, serialization
 from stillflow.api.keras.input_spec import InputSpec
 from stillflow.api.keras.weights import Owner, current
 from stillflow.api.module import snake_case
@@ -31,6 +32,9 @@ _KINDS: dict[str, Any] = {
     "regularizer": regularizers,
 }
 """An argument whose name ends in one of these words may be given by name or configuration."""
+
+_HOMES = {"Model": "keras", "Sequential": "keras", "Network": "python.keras.engine.network"}
+_HOMES |= dict.fromkeys(["TensorFlowOpLayer", "AddLoss", "AddMetric"], "python.keras.engine.base_layer")
 
 
 class _CallForm(NamedTuple):
@@ -67,20 +71,21 @@ def _shapes(structure: Any) -> Any:
 
 
 @export("keras.layers.Layer")
-class Layer(Owner):
+class Layer(Owner, nodes.Connected):
     """A function with weights. Subclasses make those in `build`, when the input's shape is known, and define `call`."""
 
     supports_masking = False
     input_spec: Any = None
     activity_regularizer: Any = None
     _autocast = False
+    _dynamic = False
     _initial_weights: Any = None
     _last_admitted: Any = None
 
     def __init__(
         self, trainable: bool = True, name: str | None = None, dtype: Any = None, dynamic: bool = False, **kwargs: Any
     ) -> None:
-        self._trainable, self.dynamic = trainable, dynamic
+        self._trainable, self._dynamic = trainable, dynamic
         self._name = name or self._automatic_name()
         dtype = dtype or (backend.floatx() if releases.VERSION_2 else None)
         self._dtype = dtype and dtypes.base(dtype).name
@@ -109,6 +114,11 @@ class Layer(Owner):
         return self._dtype
 
     @property
+    def dynamic(self) -> bool:
+        """Whether it, or a layer within it, can only run eagerly."""
+        return self._dynamic or any(layer.dynamic for layer in self._tracked_layers)
+
+    @property
     def name_scope(self) -> Any:
         return get_default_graph().name_scope(self.name)
 
@@ -126,6 +136,9 @@ class Layer(Owner):
 
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """Builds the layer if need be and runs `call`, passing on masks and `training` where it takes them."""
+        if type(inputs) is not EagerTensor and not current.is_connecting:
+            if derived := next((x.graph for x in nest.flatten(inputs) if nodes.is_derived(x)), None):
+                return self._connect(derived, inputs, args, kwargs)
         if isinstance(inputs, Tensor):
             mask = getattr(inputs, "_keras_mask", None)
         else:
@@ -163,7 +176,10 @@ class Layer(Owner):
             if type(inputs) is not EagerTensor or (inputs.form, self.input_spec) != self._last_admitted:
                 inputs = self._admit(inputs)
             call = self.call if graph.is_eager or not releases.CALLS_ARE_CONVERTED else conversion.convert(self.call)
-            outputs = call(inputs, *args, **kwargs)
+            if current.is_connecting and graph.is_function and self._dynamic:
+                outputs = self._stand_ins(inputs)
+            else:
+                outputs = call(inputs, *args, **kwargs)
             if self.activity_regularizer is not None:
                 self._regularize_activity(outputs)
             if has_own_masks or (mask is not None and self.supports_masking):
@@ -171,6 +187,35 @@ class Layer(Owner):
         finally:
             scopes.name, current.state = outer_name, outer
         return outputs
+
+    def _connect(self, graph: Graph, inputs: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """A call on tensors that come from an `Input`, which leaves a node."""
+        from stillflow.api.keras.op_layers import wrap_ops
+
+        wrap_ops([inputs, args, kwargs])
+
+        def own(y: Any) -> Any:
+            if not nodes.history_of(y):
+                return y
+            twin = arrays.identity(y, f"{self.name}/Identity")
+            vars(twin)["_keras_mask"] = getattr(y, "_keras_mask", None)
+            return twin
+
+        current.is_connecting = True
+        try:
+            with graph.as_default():
+                outputs = nest.map_structure(own, Layer.__call__(self, inputs, *args, **kwargs))
+        finally:
+            current.is_connecting = False
+        kwargs = {name: value for name, value in kwargs.items() if value is not None}
+        if hasattr(self, "return_state") and all(map(nodes.history_of, kwargs.get("initial_state", [None]))):
+            inputs = [inputs, *kwargs.pop("initial_state")]
+        nodes.Node(self, nest.map_structure(lambda x: x, inputs), outputs, args, kwargs).claim_outputs()
+        return outputs
+
+    def _stand_ins(self, inputs: Any) -> Any:
+        shapes = self.compute_output_shape(_shapes(inputs))
+        return map_shapes(lambda shape: constants.placeholder(self._dtype or backend.floatx(), shape), shapes)
 
     def _claim_scope(self, graph: Graph, outer: str) -> str:
         """The name scope of one call. Eagerly it serves only to name the weights of the layers within."""
@@ -184,11 +229,13 @@ class Layer(Owner):
         if self._dtype is None:
             first = next(iter(nest.flatten(inputs)), None)
             self._dtype = first.dtype.base_dtype.name if isinstance(first, Operand) else None
-        if get_default_graph().is_function:
-            with init_scope():
+        # `build` may put a functional model together.
+        was_connecting, current.is_connecting = current.is_connecting, False
+        try:
+            with init_scope() if get_default_graph().is_function else contextlib.nullcontext():
                 self.build(_shapes(inputs))
-        else:
-            self.build(_shapes(inputs))
+        finally:
+            current.is_connecting = was_connecting
         self.built = True
 
     def _admit(self, inputs: Any) -> Any:
@@ -340,5 +387,8 @@ def serialize(layer: Layer) -> Any:
 @export("keras.layers.deserialize")
 def deserialize(config: Any, custom_objects: Any = None) -> Any:
     """The layer that `serialize` described."""
-    layers = module("keras.layers")
-    return serialization.deserialize(config, lambda name: getattr(layers, name, None), "layer", custom_objects)
+
+    def find(name: str) -> Any:
+        return getattr(module(_HOMES.get(name, "keras.layers")), name, None)
+
+    return serialization.deserialize(config, find, "layer", custom_objects)

@@ -1,5 +1,6 @@
 """What a layer owns: weights, other layers, losses and updates."""
 
+import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ import numpy as np
 from stillflow.api import nest
 from stillflow.api.arguments import as_list, refuse
 from stillflow.api.framework import init_scope
-from stillflow.api.keras import backend, constraints, initializers, regularizers
+from stillflow.api.keras import backend, constraints, initializers, nodes, regularizers
 from stillflow.api.module import Module
 from stillflow.api.partitioned_variables import PartitionedVariable
 from stillflow.api.trackable import Trackable
@@ -29,11 +30,24 @@ class _Call(threading.local):
     state: tuple[bool, Any] | None = None
     """Whether that layer or one around it is frozen, and the `training` that it hands down."""
     any_passing_losses = False
+    is_connecting = False
+    """It is a call on Keras tensors, which is recorded as a whole."""
+
+    @contextlib.contextmanager
+    def handing_down(self, training: Any) -> Iterator[None]:
+        outer = self.state
+        if training is not None:
+            self.state = outer is not None and outer[0], training
+        try:
+            yield
+        finally:
+            self.state = outer
 
 
 current = _Call()
 
 _LISTS = ["_trainable_weights", "_non_trainable_weights", "_losses", "_passing_losses", "_callable_losses", "_updates"]
+_LISTS += ["_added_metrics", "_inbound_nodes", "_outbound_nodes"]
 _NOT_CHECKPOINTED = {*_LISTS, "_holders", "_named_weights", "_states"}
 
 
@@ -48,7 +62,7 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _distinct(items: list[Any]) -> list[Any]:
+def distinct(items: list[Any]) -> list[Any]:
     return list({id(item): item for item in items}.values())
 
 
@@ -68,6 +82,7 @@ class Owner(Module):
     """Those of an eager or traced call, which last until the next."""
     _callable_losses: list[Callable[[], Any]]
     _updates: list[Any]
+    _added_metrics: list[tuple[str, Any]]
     built = False
     stateful = False
 
@@ -111,7 +126,7 @@ class Owner(Module):
     def _tracked_layers(self) -> list[Any]:
         if not self._holders:
             return []
-        return _distinct([leaf for leaf in _leaves(list(self._holders.values())) if isinstance(leaf, Owner)])
+        return distinct([leaf for leaf in _leaves(list(self._holders.values())) if isinstance(leaf, Owner)])
 
     def _walked_attributes(self) -> dict[str, Any]:
         return vars(self) | {"_holders": self._tracked_layers, "_named_weights": None}
@@ -204,17 +219,17 @@ class Owner(Module):
         if not self._trainable:
             return []
         nested = [weight for layer in self._tracked_layers for weight in layer.trainable_weights]
-        return _distinct(self._trainable_weights + nested) if nested else list(self._trainable_weights)
+        return distinct(self._trainable_weights + nested) if nested else list(self._trainable_weights)
 
     @property
     def non_trainable_weights(self) -> list[Variable]:
         if self._trainable:
-            return _distinct(self._non_trainable_weights + self._of_tracked_layers("non_trainable_weights"))
-        return _distinct(self._trainable_weights + self._non_trainable_weights + self._of_tracked_layers("weights"))
+            return distinct(self._non_trainable_weights + self._of_tracked_layers("non_trainable_weights"))
+        return distinct(self._trainable_weights + self._non_trainable_weights + self._of_tracked_layers("weights"))
 
     @property
     def weights(self) -> list[Variable]:
-        return _distinct(self.trainable_weights + self.non_trainable_weights)
+        return distinct(self.trainable_weights + self.non_trainable_weights)
 
     @property
     def variables(self) -> list[Variable]:
@@ -268,6 +283,8 @@ class Owner(Module):
 
     def _clear_losses(self) -> None:
         self._passing_losses.clear()
+        if backend.runs_at_once():
+            self._added_metrics.clear()
         for layer in self._tracked_layers:
             layer._clear_losses()
 
@@ -275,6 +292,27 @@ class Owner(Module):
     def losses(self) -> list[Any]:
         computed = [loss for function in self._callable_losses if (loss := function()) is not None]
         return (self._passing_losses or self._losses) + computed + self._of_tracked_layers("losses")
+
+    def get_losses_for(self, inputs: Any) -> list[Any]:
+        """The losses that are computed from these tensors. For None, those that need no input."""
+        return nodes.depending_on(inputs, self.losses)
+
+    def get_updates_for(self, inputs: Any) -> list[Any]:
+        """The updates that are computed from these tensors. For None, those that need no input."""
+        return nodes.depending_on(inputs, self.updates)
+
+    def add_metric(self, value: Any, aggregation: str | None = None, name: str | None = None) -> None:
+        """Has training and evaluation report the mean of a tensor, or else what a metric object has just given."""
+        if aggregation not in (None, "mean"):
+            raise ValueError(f"the aggregation of a metric must be 'mean', not {aggregation!r}")
+        metric = getattr(value, "_metric_obj", None)
+        if name is None and metric is None:
+            raise ValueError("add_metric needs a name, as in add_metric(x, name='size', aggregation='mean')")
+        self._added_metrics.append((name or metric.name, value))  # type: ignore[union-attr]
+        _Call.any_passing_losses |= backend.runs_at_once()
+
+    def _with_inner_layers(self) -> list[Any]:
+        return distinct([self, *(inner for layer in self._tracked_layers for inner in layer._with_inner_layers())])
 
     def add_update(self, updates: Any, inputs: Any = None) -> None:
         """Adds ops to `updates`, or functions that make them. Eagerly and in `tf.function`, they just run."""
