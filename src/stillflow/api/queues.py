@@ -62,7 +62,8 @@ class _Components:
 
     def _put(self, op_type: str, vals: Any, name: str | None, label: str) -> Any:
         with op_scope(name, f"{self.name}_{label}", self.queue_ref) as scope:
-            tensors, leading = self._tensors(vals), (None,) * (op_type == "QueueEnqueueManyV2")
+            tensors = self._tensors(vals)
+            leading: Any = (None,) * (op_type == "QueueEnqueueManyV2")
             for tensor, shape in zip(tensors, self.shapes, strict=True):
                 if leading and tensor.spec.dims is not None:
                     leading = dims_.merge(leading, dims_.with_rank(tensor.spec.dims[:1], 1, "the axis of a batch"))

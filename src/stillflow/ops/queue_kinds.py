@@ -248,7 +248,7 @@ class ShuffleQueue(Queue):
             reason = f"min_after_dequeue must be from 0 to below the capacity {self.capacity}, not {min_after_dequeue}"
             raise errors.InvalidArgumentError(None, None, reason)
         self.elements, self.reserve, self._words = [], min_after_dequeue, _words(seed, seed2)
-        self._target = min_after_dequeue
+        self._target: float = min_after_dequeue
 
     def _remove(self, count: int) -> list[Element]:
         elements, chosen = self.elements, []

@@ -1,7 +1,7 @@
 """The ops on queues and staging areas."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ class Design:
         if op_type == "PriorityQueueV2":
             attrs = attrs | {"component_types": (dtypes.int64, *attrs["component_types"])}
             attrs["shapes"] = ((), *attrs["shapes"]) if attrs["shapes"] else ()
-        self._make = functools.partial(_KINDS.get(op_type, Queue), name, self.runners, **attrs)
+        self._make: Callable[[], Queue] = functools.partial(_KINDS.get(op_type, Queue), name, self.runners, **attrs)
 
     def __call__(self) -> Queue:
         return self._make()

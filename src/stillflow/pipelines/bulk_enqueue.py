@@ -53,9 +53,11 @@ class BulkEnqueue:
         """Stands for one run or more, and for no more than `room`."""
         if not self._singles:
             with self._engine.lock:
-                queue, *held = (self._engine.store.held(x.op) for x in (self._op.inputs[0], *self._source.inputs))
+                queue, source, *names = (
+                    self._engine.store.held(x.op) for x in (self._op.inputs[0], *self._source.inputs)
+                )
             count = int(max(min(room, self._rows), 1))
-            columns = readers.next_columns(*held, count) if len(held) > 1 else self._next_elements(held[0], count)
+            columns = readers.next_columns(source, names[0], count) if names else self._next_elements(source, count)
             try:
                 elements = self._elements(queue, columns)
             except (ValueError, OpError):

@@ -22,7 +22,7 @@ def _listed(example: Any) -> list[Any]:
     return [example[key] for key in sorted(example, key=str)] if isinstance(example, Mapping) else list(example)
 
 
-def _storable(item: Any, enqueue_many: bool) -> Tensor:
+def _storable(item: Any, enqueue_many: bool) -> Any:
     if not isinstance(item, SparseTensor):
         return convert(item)
     return (serialization.serialize_many_sparse if enqueue_many else serialization.serialize_sparse)(item)

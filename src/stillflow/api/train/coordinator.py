@@ -118,7 +118,7 @@ class LooperThread(threading.Thread):
             raise ValueError("args and kwargs are for a target, and there is none")
         super().__init__(target=target, args=args or (), kwargs=kwargs, daemon=True)
         self._coord, self._timer_interval_secs = coord, timer_interval_secs
-        self._call = lambda: target and target(*args or (), **kwargs or {})
+        self._call: Callable[[], Any] = lambda: target and target(*args or (), **kwargs or {})
         coord.register_thread(self)
 
     @staticmethod

@@ -164,7 +164,7 @@ class QueueRunner:
             if not (sess._closed or (coord and coord.should_stop())):
                 self._report(error, sess, coord)
         with self._lock:
-            self._running[sess] -= 1
+            self._running[sess] = max(self._running[sess] - 1, 0)
             was_last = not self._running[sess]
         if has_ended and was_last:
             _run_unless_closed(sess, self.close_op)

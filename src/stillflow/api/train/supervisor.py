@@ -77,9 +77,8 @@ class Supervisor:
             self.global_step = part(global_step, GraphKeys.GLOBAL_STEP, get_global_step)
         self.is_chief, self.init_feed_dict, self.coord = is_chief, init_feed_dict, Coordinator()
         self._init_fn, self._stop_grace_secs, self._logdir = init_fn, stop_grace_secs, logdir if is_chief else None
-        self.save_summaries_secs, self.save_model_secs = (
-            (save_summaries_secs, save_model_secs) if is_chief else (None, None)
-        )
+        self.save_summaries_secs = save_summaries_secs if is_chief else None
+        self.save_model_secs = save_model_secs if is_chief else None
         self.save_path = os.path.join(logdir, checkpoint_basename) if self._logdir else None
         if summary_writer is self.USE_DEFAULT:
             summary_writer = FileWriter(logdir) if self._logdir else None
