@@ -10,12 +10,14 @@ from stillflow.api.namespace import export
 from stillflow.api.queues import FIFOQueue, PaddingFIFOQueue, QueueBase, RandomShuffleQueue
 from stillflow.api.sparse import serialization
 from stillflow.api.train.queue_runner import QueueRunner, add_queue_runner, require_graph
-from stillflow.core import dtypes
+from stillflow.core import dtypes, releases
 from stillflow.core.apply import convert
 from stillflow.core.graph import op_scope
 from stillflow.core.shapes import TensorShape
 from stillflow.core.sparse_tensor import SparseTensor
 from stillflow.core.tensor import Tensor
+
+_OPS_IN_A_BRANCH = 9
 
 
 def _listed(example: Any) -> list[Any]:
@@ -41,6 +43,8 @@ def _enqueue(queue: QueueBase, tensors: list[Tensor], keep: Tensor, enqueue_many
     if keep.spec.rank:
         kept = arrays.reshape(indexing.where(keep), [-1])
         return queue.enqueue_many([indexing.gather(tensor, kept) for tensor in tensors])
+    if releases.BATCHES_ENQUEUE_IN_A_BRANCH and keep.spec.value is not None:
+        keep.graph.count_ops(_OPS_IN_A_BRANCH + len(tensors))
     put = queue.enqueue_many if enqueue_many else queue.enqueue
     return control_flow.smart_cond(keep, lambda: put(tensors), no_op)
 
@@ -73,6 +77,7 @@ def _batches(
             raise TypeError(f"the examples to join differ in their dtypes: {sorted(kinds)}")
         if (keep := convert(keep_input, dtypes.bool_)).spec.rank not in (0, int(enqueue_many)):
             raise ValueError(f"keep_input must be a scalar, or with enqueue_many a vector, but has shape {keep.shape}")
+        keep.graph.count_ops(-bool(releases.BATCHES_KEEP_EVERY_EXAMPLE))
         types, shapes = [x.dtype for x in sources[0]], _shapes(sources, enqueue_many) if shapes is None else shapes
         if min_after_dequeue is None:
             queue: QueueBase = (PaddingFIFOQueue if dynamic_pad else FIFOQueue)(

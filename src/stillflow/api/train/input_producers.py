@@ -10,7 +10,7 @@ from stillflow.api.namespace import export
 from stillflow.api.queues import FIFOQueue
 from stillflow.api.train.queue_runner import QueueRunner, add_queue_runner, require_graph
 from stillflow.api.variables import Variable
-from stillflow.core import dtypes
+from stillflow.core import dtypes, releases
 from stillflow.core.apply import convert
 from stillflow.core.graph import op_scope
 from stillflow.core.operand import Symbolic
@@ -126,4 +126,5 @@ def slice_input_producer(
         tensors = [convert(tensor) for tensor in tensor_list]
         queue = range_input_producer(arrays.shape(tensors[0])[0], num_epochs, shuffle, seed, capacity, shared_name)
         index = queue.dequeue()
-        return [indexing.gather(tensor, index) for tensor in tensors]
+        with counting(len(tensors) * (1 if releases.GATHER_HAS_NO_AXIS else 2)):
+            return [indexing.gather(tensor, index) for tensor in tensors]

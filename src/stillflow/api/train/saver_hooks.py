@@ -27,16 +27,19 @@ from stillflow.api.train.session_run_hook import (
     hook_paths,
 )
 from stillflow.core.graph import Graph
+from stillflow.formats import atomic, files
 
 
 def record_graph(graph: Graph, folder: Any, saver: Any, writer: Any) -> None:
     """Writes graph.pbtxt, and shows the graph to TensorBoard."""
-    from stillflow.api.meta_graph_export import export_meta_graph, write_graph
+    from stillflow.api.meta_graph_export import export_meta_graph
 
     with graph_is_optional():
         message = export_meta_graph(graph=graph, saver_def=saver and saver.saver_def)
         if folder:
-            write_graph(message.graph_def, folder, "graph.pbtxt")
+            os.makedirs(folder := files.local(folder), exist_ok=True)
+            # `str` prints in C, thirty times as fast as `write_graph`, with the attributes in no fixed order.
+            atomic.write(os.path.join(folder, "graph.pbtxt"), str(message.graph_def).encode())
         if writer:
             writer.add_graph(message.graph_def)
             writer.add_meta_graph(message)
