@@ -46,7 +46,7 @@ def test_the_target_can_be_any_column(tmp_path):
         (CLEAN.replace("6,1", "6,"), "row 4, column 3: '' cannot be read as int64"),
         (CLEAN.replace("3,4.25,1", "3,1"), "row 3: expected 3 fields"),
         (CLEAN + "7,8,0\n", "says 3 examples, but 4 follow"),
-        (CLEAN.replace(",", ";"), "row 1: expected the numbers of examples"),
+        (CLEAN.replace(",", ";"), "row 1: expected counts of examples"),
         (b"PK\x03\x04\xff", "not a CSV file"),
         ("\n", "has no rows"),
     ],

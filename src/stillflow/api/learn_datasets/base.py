@@ -76,7 +76,7 @@ def load_csv_with_header(filename: Any, target_dtype: Any, features_dtype: Any, 
     path = os.fsdecode(filename)
     (line, header), *rows = _rows(path)
     if len(header) < 2 or not all(field.strip().isdecimal() for field in header[:2]):
-        raise ValueError(f"{path}, row {line}: expected the numbers of examples and features, but found {header[:2]}")
+        raise ValueError(f"{path}, row {line}: expected counts of examples and features, like 150,4, not {header[:2]}")
     if int(header[0]) != len(rows):
         raise ValueError(f"{path}, row {line}: the header says {header[0]} examples, but {len(rows)} follow")
     return _dataset(path, rows, int(header[1]) + 1, target_dtype, features_dtype, target_column)

@@ -14,7 +14,6 @@ import numpy as np
 from stillflow.core.spec import Array
 
 _BLOCK = 64
-_SETTLED = 1e-6
 
 Step = Callable[[float, float, float, float, float], float]
 """`(coefficient, margin, label, weight / l2, squared norm) -> the best coefficient`"""
@@ -64,14 +63,17 @@ class Ascent:
     def run(self, order: Array, damping: float = 1) -> None:
         """One pass over the examples in this order.
 
-        Most hinge coefficients soon rest at a bound. The pass skips those, and returns to the few in between.
+        Most hinge coefficients come to rest at a bound. The pass skips those, and returns to the few in between.
         """
         if self.step is not _hinge:
             return self._visit(order, damping)
         budget = len(order) // 4
         slack = (1 - self.labels * (self.x @ shrink(self.unshrunk, self.threshold)))[order]
         shares = (self.duals * self.labels)[order]
-        order = order[((slack > _SETTLED) & (shares < self.costs[order])) | ((slack < -_SETTLED) & (shares > 0))]
+        at_zero, at_cost = shares <= 0, shares >= self.costs[order]
+        # How far each is from wanting to move. The worst violation says how far the margins may yet swing.
+        ease = np.where(at_zero, -slack, np.where(at_cost, slack, -abs(slack)))
+        order = order[(ease < -ease.min(initial=0, where=~(at_zero & at_cost))) & ~(at_zero & at_cost)]
         while len(order):
             self._visit(order, damping)
             shares = (self.duals * self.labels)[order]
