@@ -124,3 +124,13 @@ def test_a_layer_takes_the_columns_of_a_data_frame_and_trains():
         assert layer(dict(frame)).numpy().tolist() == [[1, 0, 1, 1, 1, 0], [0, 1, 2, 1, 0, 1]]
         tf.keras.optimizers.SGD(0.5).minimize(lambda: tf.reduce_sum(layer(dict(frame))), layer.trainable_variables)
         assert layer.trainable_variables[0].numpy().tolist() == [[0.5], [0.5], [1]]
+
+
+def test_lookups_of_sparse_ids_survive_a_graph_file(session):
+    table, ids = tf.Variable([[1.0], [2], [4]]), tf.SparseTensor([[0, 0], [0, 1], [2, 0]], [0, 2, 1], [4, 2])
+    rows = [tf.nn.embedding_lookup_sparse(table, ids, None, combiner=how) for how in ("sum", "mean", "sqrtn")]
+    expected = evaluate(session, tf.concat(rows, 1, name="rows"))
+    saved = tf.train.export_meta_graph()
+    with tf.Graph().as_default(), tf.Session() as other:
+        tf.train.import_meta_graph(saved)
+        np.testing.assert_allclose(evaluate(other, "rows:0"), expected, 1e-6)

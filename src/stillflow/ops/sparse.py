@@ -8,6 +8,7 @@ import numpy as np
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.apply import apply, convert
+from stillflow.core.dtypes import DType
 from stillflow.core.graph import get_default_graph, op_scope
 from stillflow.core.operand import OPERATORS
 from stillflow.core.registry import Guard, OpDef, Rule
@@ -18,8 +19,10 @@ from stillflow.ops.common import alike, axes_below, join, like_first, pass_throu
 from stillflow.ops.elementwise import conj
 from stillflow.ops.gathering import take
 
-_SCIPY_PRODUCTS = 20_000
+_SCIPY_PRODUCTS = 40_000
 """Below so many products NumPy is as fast as SciPy, which is slow to import."""
+SHARE_POWERS = {"sum": 0.0, "mean": -1.0, "sqrtn": -0.5}
+"""By combiner, the power of their number that each entry of a row is multiplied by."""
 
 OpDef(
     "_Require",
@@ -164,6 +167,34 @@ OpDef(
     touches=lambda rows, columns, values, height, b, output: (
         (rows.size or 0) * (dims_.size(b.dims and b.dims[1:]) or 0) // 4
     ),
+)
+
+
+def _bags_shape(indices: Spec, *, combiner: str, dtype: DType) -> list[Spec]:
+    count = dims_.with_rank(indices.dims, 2, "indices")[:1]
+    return [Spec(dtypes.int64, count), Spec(dtype, count), Spec(dtypes.int64, ())]
+
+
+def _bags(xp: ArrayModule, indices: Array, *, combiner: str, dtype: DType) -> list[Array]:
+    sizes = np.bincount(rows := indices[:, 0].copy())
+    shares = (sizes.clip(1) ** SHARE_POWERS[combiner]).astype(dtype.numpy)
+    return [rows, shares.take(rows), np.array(len(sizes), np.int64)]
+
+
+# For a sparse matrix: each entry's row, its share in the combination of that row, and the rows up to the last entry.
+OpDef(
+    "_Bags",
+    "indices: int64",
+    _bags_shape,
+    _bags,
+    guard=Guard(
+        (0,),
+        lambda xp, indices, **_: (indices[1:, 0] >= indices[:-1, 0]).all() and (not len(indices) or indices[0, 0] >= 0),
+        lambda indices, **_: "segment ids must be sorted and not negative",
+    ),
+    compiles=False,
+    fresh=True,
+    calls=8,
 )
 
 

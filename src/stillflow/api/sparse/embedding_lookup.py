@@ -75,6 +75,9 @@ def embedding_lookup_sparse(
     ops = 10 if weights is None else {"sum": 24, "mean": 26, "sqrtn": 29}[combiner]
     with op_scope(name, "embedding_lookup_sparse", *as_list(params), sp_ids) as scope, counting(ops):
         rows, places = look_up_once(params, sp_ids.values, partition_strategy, max_norm)
+        if weights is None:
+            segments, shares, count = apply("_Bags", sp_ids.indices, combiner=combiner, dtype=rows.spec.dtype)
+            return apply("_SparseProduct", segments, places, shares, count, rows, name=scope)
         return _combine(rows, places, sp_ids.indices[:, 0], weights, combiner, None, scope)
 
 

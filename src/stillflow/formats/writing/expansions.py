@@ -16,7 +16,7 @@ from stillflow.formats.writing.scratch import Rule, theirs
 from stillflow.ops.buckets import first_occurrences
 from stillflow.ops.common import cast, join, shape_of, total
 from stillflow.ops.printing import GAP
-from stillflow.ops.sparse import strides
+from stillflow.ops.sparse import SHARE_POWERS, strides
 
 
 def rule_for(op: Operation) -> Rule | None:
@@ -45,9 +45,9 @@ def _everywhere(holds: Tensor) -> Any:
     return apply("All", apply("Reshape", holds, [-1]), 0, keep_dims=False)
 
 
-def _checked(x: Tensor, holds: Tensor, *complaint: Any) -> None:
+def _checked(x: Tensor, holds: Tensor, *complaint: Any) -> Any:
     with get_default_graph().control_dependencies([theirs("Assert", _everywhere(holds), *complaint)]):
-        apply("Identity", x)
+        return apply("Identity", x)
 
 
 def _assert(condition: Tensor, *data: Tensor, template: str, summarize: int) -> None:
@@ -92,6 +92,13 @@ def _sparse_product(rows: Tensor, columns: Tensor, values: Tensor, height: Tenso
     taken = apply("GatherV2", b, columns, 0)
     factors = apply("Reshape", values, join([-1], apply("ZerosLike", shape_of(taken)[1:]) + 1))
     apply("UnsortedSegmentSum", factors * taken, rows, height)
+
+
+def _bags(indices: Tensor, *, combiner: str, dtype: dtypes.DType) -> None:
+    rows = _RULES["_SortedIds"](indices[:, 0])
+    count = apply("Max", join(np.array([-1], np.int64), rows), 0, keep_dims=False) + 1
+    sizes = apply("UnsortedSegmentSum", cast(apply("ZerosLike", rows), dtype) + 1, rows, count)
+    apply("IdentityN", rows, apply("GatherV2", sizes, rows, 0) ** SHARE_POWERS[combiner], count)
 
 
 def _embed(table: Tensor, ids: Tensor, *, complete: bool) -> None:
@@ -142,6 +149,7 @@ _RULES: dict[str, Rule] = {
     "MutableDenseHashTableV2": _dense_table,
     "Ndtri": _ndtri,
     "_AddPatches": _add_patches,
+    "_Bags": _bags,
     "_CheckedIndices": _checked_indices,
     "_CustomGradient": lambda *inputs, count, gradient: theirs(
         "IdentityN", *inputs[:count], outputs=tuple(x.spec for x in inputs[:count])
