@@ -8,6 +8,7 @@ from stillflow.runtime import costs, host, partition
 from stillflow.runtime.engine import Engine, Queue
 from stillflow.runtime.fusion import fuse_updates
 from stillflow.runtime.program import Executable, Program, nested
+from stillflow.runtime.sparse_fusion import fuse_sparse_updates
 
 
 class Variant:
@@ -17,7 +18,7 @@ class Variant:
         self.queue: Queue | None = None
         self.forgone = 0.0
         self.has_loops = any(step.region and step.region.repeats > 1 for step in nested(program.steps))
-        fused = fuse_updates(program, engine.store)
+        fused = fuse_sparse_updates(fuse_updates(program, engine.store), engine.store)
         self.run: Executable = host.build(fused)
         self._engine, self._program, self._on_numpy = engine, program, self.run
         if compiles and engine.xla_is_safe and engine.forced != "numpy" and program.steps:
