@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import shutil
@@ -188,3 +189,46 @@ def test_one_shard_takes_the_whole_gradient_and_the_host_is_called(tmp_path):
     model = tf.contrib.tpu.TPUEstimator(model_fn, tmp_path, tf.contrib.tpu.RunConfig(), train_batch_size=2)
     model.train(lambda params: tf.constant(float(params["batch_size"])), steps=3)
     assert seen == [2, 1, 0]
+
+
+def test_monitors_that_write_and_stop(tmp_path):
+    kinds, model = tf.contrib.learn.monitors, learner(tf, tmp_path)
+    model.fit(X, Y, steps=3, monitors=[kinds.SummarySaver("loss:0", 2, tmp_path / "own")])
+    assert [step for step, _ in scenarios.summaries(tf, str(tmp_path / "own"), "loss")] == [1, 3]
+    for fails in (True, False):
+        monitor = kinds.NanLoss("loss", fail_on_nan_loss=fails)
+        with pytest.raises(tf.train.NanLossDuringTrainingError) if fails else contextlib.nullcontext():
+            assert monitor.step_begin(1) == ["loss"] and monitor.step_end(1, {"loss": np.nan})
+
+
+@pytest.mark.parametrize(
+    ("name", "limit", "steps"), [("higher", 0.0, 1), ("higher", 9.0, 3), ("no_decrease", 0, 1), ("no_decrease", 5, 3)]
+)
+def test_stopping_by_an_earlier_evaluation(tmp_path, name, limit, steps):
+    (model := estimator(tf, tmp_path)).evaluate(batches(tf))
+    make = getattr(tf.estimator.experimental, f"stop_if_{name}_hook")
+    assert model.train(batches(tf), [make(model, "loss", limit)]).get_variable_value("global_step") == steps
+
+
+def test_a_model_of_one_tensor_is_served_under_several_inputs(tmp_path):
+    def receive():
+        x = tf.identity(halves := tf.placeholder(tf.float32, [None, 2])) * 2
+        return tf.estimator.export.TensorServingInputReceiver(x, halves, {"whole": x})
+
+    def model_fn(features, labels, mode):
+        return tf.estimator.EstimatorSpec(mode, *scenarios.network(tf, features, labels))
+
+    model = tf.estimator.Estimator(model_fn, tmp_path).train(lambda: (tf.constant(X), tf.constant(Y)), steps=1)
+    folder = model.export_saved_model(tmp_path / "export", receive)
+    expected = next(model.predict(lambda: tf.constant(X), yield_single_examples=False))["probabilities"]
+    for key, x in [("serving_default", X / 2), ("whole:serving_default", X)]:
+        np.testing.assert_allclose(scenarios.served(tf, folder, key, input=x)[1]["probabilities"], expected, 1e-6)
+
+
+def test_a_learner_has_parameters_and_takes_part_in_experiments(tmp_path):
+    model = learner(tf, tmp_path).set_params(params={"rate": 0.0})
+    assert model.get_params()["params"] == {"rate": 0.0}
+    input_fn = tf.contrib.learn.io.numpy_input_fn(X, Y, num_epochs=None, shuffle=False, batch_size=7)
+    experiment = tf.contrib.learn.Experiment(model, input_fn, input_fn, train_steps=3, eval_steps=1)
+    first, (last, _) = experiment.test(), experiment.local_run()
+    assert (first["global_step"], last["global_step"], last["loss"]) == (1, 3, first["loss"])
