@@ -48,8 +48,8 @@ def test_format_3_in_python_2(tmp_path):
         "7 / 2",
     ]
     listed = [{"cell_type": "code", "input": text, "language": "python"} for text in texts]
-    (tmp_path / "a.ipynb").write_text(json.dumps({"nbformat": 3, "worksheets": [{"cells": listed}]}))
-    done = stillflow("run", "a.ipynb", cwd=tmp_path)
+    (tmp_path / "A.IPYNB").write_text(json.dumps({"nbformat": 3, "worksheets": [{"cells": listed}]}))
+    done = stillflow("run", "A.IPYNB", cwd=tmp_path)
     assert done.stdout == "3 8 [1]\n3.5\n", done.stderr
 
 

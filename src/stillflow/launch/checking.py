@@ -17,7 +17,7 @@ from stillflow.launch.dropped import table
 from stillflow.launch.notebooks.cells import BrokenNotebook
 
 _NOT_THE_PROJECTS = ("__pycache__", "node_modules", "site-packages")
-_PLACE = re.compile(r"(?s)(.*?)(?:(?<=\.ipynb) cell (\d+))?(?::(\d+))?")
+_PLACE = re.compile(r"(?is)(.*?)(?:(?<=\.ipynb) cell (\d+))?(?::(\d+))?")
 
 
 class Program(NamedTuple):
@@ -91,7 +91,7 @@ def _files(top: str) -> Iterator[str]:
     for folder, folders, names in os.walk(top):
         folders[:] = sorted(name for name in folders if _is_the_projects(Path(folder, name)))
         paths = (os.path.join(folder, name) for name in sorted(names) if not name.startswith("."))
-        yield from (path for path in paths if path.endswith((".py", ".ipynb")) and os.path.isfile(path))
+        yield from (path for path in paths if path.lower().endswith((".py", ".ipynb")) and os.path.isfile(path))
 
 
 def _finding(kind: str, place: str, name: str | None, message: str, nearest: str | None = None) -> Finding:

@@ -64,7 +64,7 @@ def survey(target: str, as_module: bool = False) -> Survey:
     program = reading.Program([home, *local])
     if package := name.rpartition(".")[0]:
         program.reach(package, folders, guarded=False)
-    if file.endswith(".ipynb"):
+    if cells.is_notebook(file):
         program.read_notebook(notebook := cells.read(reading.shown(file)), file)
         stated = [
             fact

@@ -51,6 +51,8 @@ def begin(chosen: Period) -> None:
         from stillflow.launch.python2.operations import end_line
 
         atexit.register(end_line)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="surrogateescape")
 
 
 def _start_worker(path: str) -> None:

@@ -12,6 +12,7 @@ from stillflow.core.errors import OpError, UnsupportedError
 from stillflow.core.origin import is_ours
 from stillflow.launch import advice, loading
 from stillflow.launch.imports import install
+from stillflow.launch.notebooks.cells import is_notebook
 
 _DELIBERATE = (
     OpError,
@@ -39,7 +40,7 @@ def run(target: str, arguments: Sequence[str], *, as_module: bool, release: str 
     if as_module:
         _put_first_on_path(os.getcwd())
         runpy._run_module_as_main(target)  # type: ignore[attr-defined]
-    elif target.endswith(".ipynb"):
+    elif is_notebook(target):
         from stillflow.launch.notebooks import running
 
         _put_first_on_path(os.path.dirname(os.path.abspath(target)))

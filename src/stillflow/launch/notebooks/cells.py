@@ -41,6 +41,10 @@ class Notebook(NamedTuple):
     """It was saved from a kernel of Python 2."""
 
 
+def is_notebook(file: str) -> bool:
+    return file.lower().endswith(".ipynb")
+
+
 def read(file: str) -> Notebook:
     """The cells of code, numbered from 1."""
     try:

@@ -49,7 +49,7 @@ class _Shell(InteractiveShell):
 
     def run_line_magic(self, magic_name: str, line: str, _stack_depth: int = 1) -> Any:
         if magic_name in ("conda", "mamba", "pip"):
-            return self.system(f"{magic_name} {line}")
+            return self.system(f"{magic_name} {line}")  # type: ignore[no-untyped-call]
         if magic_name == "tensorboard":
             return advice.say(f"skipping `%tensorboard {line}`")
         return super().run_line_magic(magic_name, line, _stack_depth + 1)
