@@ -86,7 +86,8 @@ PREDICTIONS_ARE_ITERABLE = Behaviour(first=(0, 12))
 FLAGS_ARE_READ_BY_ARGPARSE = Behaviour(last=(1, 4))
 SHUFFLE_FILLS_FROM_THE_BACK = Behaviour(last=(1, 4))
 FIXED_SHUFFLE_USES_ONE_SEED = Behaviour(last=(1, 12))
-SHUFFLE_MERGES_WITH_REPEAT = Behaviour(first=(1, 13))
+STAGES_MERGE = Behaviour(first=(1, 13))
+"""A dataset's `shuffle` with its `repeat`, and `map` with `batch`."""
 LISTED_FILES_ARE_SHUFFLED = Behaviour(first=(1, 8))
 DATASET_FUNCTIONS_ARE_CONVERTED = Behaviour(first=(1, 15))
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from stillflow.core import releases
 from stillflow.core.errors import DataLossError, InvalidArgumentError, OpError, OutOfRangeError
 from stillflow.core.spec import Array
 from stillflow.ops.text import positions
@@ -38,6 +39,21 @@ def _multiples(stream: Stream, size: int, drop: bool) -> Stream:
         held = [chunks.part(item, length - count)] if count else []
     if count and not drop:
         yield chunks.joined(held)
+
+
+def _spoiling_batches(stream: Stream, size: int) -> Stream:
+    """Where TensorFlow merges a map with its batch, an error also costs the rest of that batch."""
+    position, spoiled = 0, 0
+    for item in stream:
+        count = 1 if isinstance(item, OpError) else len(item[-1])
+        if isinstance(item, OutOfRangeError) or (not spoiled and not isinstance(item, OpError)):
+            yield item
+        elif not isinstance(item, OpError):
+            yield from [chunks.part(item, spoiled)] if count > spoiled else ()
+        elif not spoiled:
+            spoiled = size - position % size
+            yield item
+        position, spoiled = position + count, max(0, spoiled - count)
 
 
 def collated(chunk: Chunk, collate: Collate) -> Chunk | OpError:
@@ -88,7 +104,11 @@ def stack(columns: Sequence[Array], sparse: Sequence[int]) -> list[Array]:
 
 
 def batch(source: Recipe, size: int, drop: bool, sparse: Sequence[int]) -> Recipe:
-    return _batches(source, size, drop, functools.partial(stack, sparse=sparse), is_plain=not sparse)
+    def elements(run: Run) -> Stream:
+        is_merged = source.is_map and releases.STAGES_MERGE and "map_and_batch_fusion" not in run.unmerged
+        return _spoiling_batches(source.open(run), size) if is_merged else source.open(run)
+
+    return _batches(Recipe(elements, source.count), size, drop, functools.partial(stack, sparse=sparse), not sparse)
 
 
 def _fitted(column: Array, wanted: Array) -> tuple[list[Array], Array, list[int]]:
@@ -110,7 +130,7 @@ def _padded(column: Array, wanted: Array, padding: Array) -> Array:
     if is_even and all(size in (-1, found) for size, found in zip(wanted.tolist(), column.shape[1:], strict=True)):
         return column
     arrays, sizes, room = _fitted(column, wanted)
-    result = np.full((len(arrays), *room), padding)
+    result: Array = np.full((len(arrays), *room), padding)
     if room and (sizes[:, 1:] == room[1:]).all():
         result[np.arange(room[0]) < sizes[:, :1]] = np.concatenate(arrays)
     else:

@@ -20,7 +20,7 @@ def mapped(source: Recipe, function: Closure) -> Recipe:
         for item in function.results(run, source.open(run)):
             yield item if isinstance(item, OpError) else item[1]
 
-    return Recipe(stream, source.count)
+    return Recipe(stream, source.count, is_map=True)
 
 
 def filtered(source: Recipe, predicate: Closure) -> Recipe:

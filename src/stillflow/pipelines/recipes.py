@@ -26,8 +26,8 @@ class Run:
     """For the functions that need no variables. It holds their random streams."""
     state: MutableMapping[Any, Any]
     """By stage or function, for as long as that exists."""
-    merges: bool = True
-    """Stages merge as they do in TensorFlow, unless the options forbid it."""
+    unmerged: tuple[str, ...] = ()
+    """The options that keep stages apart which TensorFlow would merge."""
     may_stop: bool = False
     """A later stage may leave elements unread, so that working ahead would show in seeded random numbers."""
 
@@ -45,6 +45,7 @@ class Recipe:
     """All of the elements, if they lie in memory."""
     repeated: Callable[[int], "Recipe"] | None = None
     """What takes the place of so many repetitions, where TensorFlow merges the two stages."""
+    is_map: bool = False
 
 
 def _failing_for_good(stream: Stream) -> Stream:

@@ -49,15 +49,15 @@ def epochs(times: int, epoch: Callable[[], Stream]) -> Stream:
 
 def repeat(source: Recipe, times: int) -> Recipe:
     def stream(run: Run) -> Stream:
-        if source.repeated and run.merges:
+        if source.repeated and "shuffle_and_repeat_fusion" not in run.unmerged:
             return source.repeated(times).open(run)
         return epochs(times, lambda: source.open(run))
 
     return Recipe(stream, repetitions(source.count, times))
 
 
-def unmerged(source: Recipe) -> Recipe:
-    return Recipe(lambda run: source.open(dataclasses.replace(run, merges=False)), source.count)
+def unmerged(source: Recipe, options: tuple[str, ...]) -> Recipe:
+    return Recipe(lambda run: source.open(dataclasses.replace(run, unmerged=options)), source.count)
 
 
 def take(source: Recipe, count: int) -> Recipe:

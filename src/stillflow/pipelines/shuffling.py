@@ -151,7 +151,7 @@ def shuffle(source: Recipe, size: int, seed: int, seed2: int, reshuffles: bool, 
         return _epoch(source, run, size, Draws(*own))
 
     merged: Callable[[int], Recipe] | None = None
-    if reshuffles and not remembers and (seed or seed2) and releases.SHUFFLE_MERGES_WITH_REPEAT:
+    if reshuffles and not remembers and (seed or seed2) and releases.STAGES_MERGE:
         merged = lambda times: shuffle_and_repeat(source, size, times, seed, seed2)  # noqa: E731
     return Recipe(stream, source.count, repeated=merged)
 

@@ -5,7 +5,8 @@ An op with a rule here takes whole columns. Any other is run element by element,
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,8 @@ def can_go_ahead(op: Operation) -> bool:
     return not definition.effect or only_reads(op)
 
 
-class Call(NamedTuple):
+@dataclass
+class Call:
     """An op with its inputs, of which those that are `stacked` have a row for each element."""
 
     op: Operation
@@ -60,6 +62,10 @@ class Call(NamedTuple):
     def column(self, position: int) -> Array:
         array = self.arrays[position]
         return array if self.stacked[position] else np.broadcast_to(array, (self.count, *array.shape))
+
+
+Rule = Callable[[Call], list[Array] | None]
+"""The op's results as columns, or None if these inputs do not suit the rule."""
 
 
 def _later(axis: Any) -> Any:
@@ -137,11 +143,11 @@ def _split_strings(call: Call) -> list[Array] | None:
     return [*own, np.column_stack([np.ones_like(lengths), lengths])]
 
 
-def _with_axis(position: int) -> Callable[[Call], list[Array]]:
+def _with_axis(position: int) -> Rule:
     return lambda call: call.run(*(_later(x) if i == position else x for i, x in enumerate(call.arrays)))
 
 
-def _rules(names: str, rule: Callable[[Call], Any]) -> dict[str, Callable[[Call], Any]]:
+def _rules(names: str, rule: Rule) -> dict[str, Rule]:
     return dict.fromkeys(names.split(), rule)
 
 
@@ -154,7 +160,7 @@ _BROADCASTING = """Add AddV2 Sub Mul RealDiv Div TruncateDiv FloorDiv FloorMod T
     SquaredDifference Maximum Minimum LessEqual Greater GreaterEqual Equal NotEqual LogicalAnd LogicalOr SelectV2"""
 _ITEM_OPS, _BINARY_OPS = frozenset(_ITEM_BY_ITEM.split()), frozenset(_BROADCASTING.split())
 
-_FOR_ANY_INPUTS = {
+_FOR_ANY_INPUTS: dict[str, Rule] = {
     **_rules(_BROADCASTING, _elementwise),
     "Select": _select,
     "StringJoin": _elementwise,
@@ -166,7 +172,7 @@ _FOR_ANY_INPUTS = {
     "Assert": _assert,
     "LookupTableFindV2": lambda call: None if call.stacked[2] else call.run(*call.arrays),
 }
-_FOR_THE_FIRST_INPUT = {
+_FOR_THE_FIRST_INPUT: dict[str, Rule] = {
     **_rules(f"{_ITEM_BY_ITEM} DecodeRaw DecodePaddedRaw Softmax LogSoftmax", lambda call: call.run(*call.arrays)),
     **_rules(
         "Reshape ExpandDims Squeeze EnsureShape",

@@ -48,6 +48,7 @@ def seeds(seed: Any) -> tuple[Any, Any]:
 def derived(name: str, spec: Any, stage: Callable[..., Recipe], *arguments: Any) -> "Dataset":
     """The dataset that a stage makes of these arguments. It has the options of the datasets among them."""
     dataset = Dataset._of(recipe_tensor(name, stage, *arguments), spec)
+    dataset._kind = name.removesuffix("V2")
     given = [argument._options for argument in arguments if isinstance(argument, Dataset) and argument._options]
     dataset._options = functools.reduce(Options.merge, given) if given else None
     dataset._uses_variables = any(
@@ -81,6 +82,7 @@ class Dataset(Structured, Composite):
     """A sequence of elements, each a tensor or a structure of tuples and dictionaries of them."""
 
     _options: Options | None = None
+    _kind = ""
 
     def __init__(self, variant_tensor: Tensor) -> None:
         self._variant_tensor = variant_tensor
@@ -103,7 +105,7 @@ class Dataset(Structured, Composite):
         return derived(name, self.element_spec, stage, self, *arguments)
 
     def __repr__(self) -> str:
-        kind = type(self).__name__
+        kind = self._kind or type(self).__name__
         shapes = repr(structure.each(str, self.output_shapes)).replace("'", "")
         return f"<{kind} shapes: {shapes}, types: {self.output_types!r}>"
 
@@ -318,12 +320,13 @@ class Dataset(Structured, Composite):
     # Iteration
 
     def _for_an_iterator(self) -> Tensor:
-        """Of all the options, only this rewrite decides the order of the elements."""
-        rewrites = vars(self._options or Options())["experimental_optimization"]
-        merges = rewrites.shuffle_and_repeat_fusion
-        if merges or (merges is None and rewrites.apply_default_optimizations in (None, True)):
-            return self._variant_tensor
-        return recipe_tensor("OptimizeDataset", sequencing.unmerged, self)
+        """Of all the options, only those for two rewrites can show in the elements."""
+        rewrites = vars(vars(self._options or Options())["experimental_optimization"])
+        allowing = (True,) if rewrites["apply_default_optimizations"] is False else (True, None)
+        off = tuple(
+            name for name in ("shuffle_and_repeat_fusion", "map_and_batch_fusion") if rewrites[name] not in allowing
+        )
+        return recipe_tensor("OptimizeDataset", sequencing.unmerged, self, off) if off else self._variant_tensor
 
     def __iter__(self) -> iterators.OwnedIterator:
         graph = get_default_graph()

@@ -20,11 +20,11 @@ from stillflow.api.data.dataset import (
     trace_for_datasets,
 )
 from stillflow.api.data.structure import DatasetSpec, SparseTensorSpec
-from stillflow.api.data.tracing import apply, converted, trace, trace_with_state
+from stillflow.api.data.tracing import converted, trace, trace_with_state
 from stillflow.api.namespace import export, publish
 from stillflow.api.tensor_spec import TensorSpec
 from stillflow.core import dtypes
-from stillflow.core.apply import convert
+from stillflow.core.apply import apply, convert
 from stillflow.core.graph import get_default_graph
 from stillflow.core.shapes import TensorShape
 from stillflow.pipelines import batching, mapping, recipes, sequencing, shuffling
