@@ -68,6 +68,8 @@ def assert_knows_as_much(ours, theirs):
 @pytest.mark.parametrize(("release", "case", "expected"), list(recorded()))
 def test_case(release, case, expected, mode, monkeypatch):
     assert expected is not None, "the case has not been recorded; see CONTRIBUTING.md"
+    if mode != "numpy" and "whole model" in case:
+        pytest.skip("its ops have cases of their own, and compiling them all is slow")
     monkeypatch.setattr(releases, "_selected", releases.parse(release))
     monkeypatch.setenv("STILLFLOW_EXECUTOR", "xla" if mode == "xla" else "numpy")
     if mode == "any shape":

@@ -36,7 +36,7 @@ class RandomFourierFeatureMapper:
     def map(self, input_tensor: Any) -> Any:
         """The features of a batch. As in TensorFlow, this seeds NumPy's global generator."""
         x = convert(input_tensor)
-        if x.shape.rank != 2 or x.spec.dims[1] != self.input_dim:  # type: ignore[index]
+        if not x.shape.is_compatible_with([None, self.input_dim]):
             raise InvalidShapeError(f"the input must have the shape (?, {self.input_dim}), but has {x.shape}")
         np.random.seed(self._seed)
         frequencies = np.random.normal(0, 1 / self._stddev, [self.input_dim, self.output_dim])
