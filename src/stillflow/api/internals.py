@@ -1,7 +1,6 @@
 """The helpers in `tensorflow.python` that programs use, and that have no public form."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -131,10 +130,7 @@ def max_pool_grad(
     return apply("MaxPoolGrad", orig_input, orig_output, grad, **window, data_format=_text(data_format), name=name)
 
 
-def _marking(*_: Any, **__: Any) -> Callable[[Any], Any]:
+@export("python.util.tf_export.tf_export", *(f"python.util.deprecation.deprecated{x}" for x in ("", "_args")))
+def marking(*_: Any, **__: Any) -> Callable[[Any], Any]:
+    """Code that was lifted from TensorFlow keeps these decorators, which list a name or announce its removal."""
     return lambda decorated: decorated
-
-
-# Code that was lifted from TensorFlow keeps these. They list a name in its manual, or announce its removal.
-for _path in ("tf_export.tf_export", "deprecation.deprecated", "deprecation.deprecated_args"):
-    named(functools.partial(_marking), "A decorator that changes nothing.", f"python.util.{_path}")

@@ -153,7 +153,7 @@ def complaint(path: str) -> str:
         if history.has((1, 15), inner):
             return f"TensorFlow 2.0 has no tf.{path}; use tf.compat.v1.{inner}"
     _declare_until()
-    paths = {split(name)[1] for name in (*_names, *_packages)}
+    paths = {split(name)[1] for name in (*_names, *_packages.difference(_internal_paths.SOURCES))}
     known = sorted(name for name in paths if name and declared(tree + name) is not None)
     leaf = inner.rpartition(".")[2]
     moved = sorted((name for name in known if name.rpartition(".")[2] == leaf), key=len)

@@ -76,6 +76,8 @@ def constant_array(value: Any, dtype: DType | None = None) -> Array:
 def _parse(value: Any) -> Array:
     try:
         array = np.asarray(value)
+    except UnicodeDecodeError:
+        return string_array(value)
     except ValueError:
         raise ValueError(f"cannot convert {reprlib.repr(value)} to a tensor: its rows differ in length") from None
     if array.dtype.kind not in "OSUT":

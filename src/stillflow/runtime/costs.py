@@ -25,9 +25,9 @@ _PER_FLOP = 1 / 120_000
 def _elements(step: Step) -> int:
     specs = (*step.inputs, *step.outputs)
     touches = step.definition.touches
-    return (
-        (touches(*step.inputs, step.outputs[0]) or 0) if touches else max((spec.size or 0 for spec in specs), default=0)
-    )
+    if touches:
+        return touches(*step.inputs, *step.outputs[:1]) or 0
+    return max((spec.size or 0 for spec in specs), default=0)
 
 
 def _each_run(steps: Iterable[Step], repeats: float = 1.0) -> Iterator[tuple[Step, float]]:
@@ -61,8 +61,9 @@ def on_xla(steps: Sequence[Step]) -> float:
 
 
 def per_run_on_xla(program: Program) -> float:
-    """A run that can be queued is mostly spared the call."""
-    return on_xla(program.steps) + XLA_CALL * (not program.can_queue)
+    """Some steps stay on the host. A run that can be queued is mostly spared the call."""
+    staying = [step for step in program.steps if not (step.compiles or step.region)]
+    return on_xla(program.steps) + on_numpy(staying) - on_xla(staying) + XLA_CALL * (not program.can_queue)
 
 
 def saving(program: Program) -> float:

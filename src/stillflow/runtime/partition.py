@@ -44,12 +44,25 @@ def split(program: Program, always: bool = False) -> Partition:
     if queued := _with_queue(program):
         return queued
     # Inside a loop that the host drives, XLA would copy a whole tensor array to reach one element.
-    stages = _stages(program, {step for step in program.steps if program.private and step.definition.lists})
+    on_host = {step for step in program.steps if program.private and step.definition.lists}
+    on_host |= set() if always else _preliminaries(program)
+    stages = _stages(program, on_host)
     last = _last_segment(stages, always)
     if last is not None and not _can_commit(program, stages, last):
         # Otherwise XLA would return whole tables, to change some rows.
-        stages, last = _stages(program, program.patches()), None
+        stages, last = _stages(program, on_host.union(program.patches())), None
     return Partition(program, _parts(program, stages, last, always))
+
+
+def _preliminaries(program: Program) -> set[Step]:
+    """Cheap steps that only prepare feeds for the host's. On XLA they would cut the real work in two."""
+    stateful = set(program.reads.values())
+    for step in program.steps:
+        if not stateful.isdisjoint(step.inputs):
+            stateful.update(step.outputs)
+    early = [step for step in program.steps if not step.compiles and stateful.isdisjoint(step.inputs)]
+    steps, _ = program.ancestors([spec for step in early for spec in step.inputs])
+    return set(steps) if costs.on_numpy([step for step in steps if step.compiles]) < 2 * costs.XLA_CALL else set()
 
 
 def _stages(program: Program, on_host: Collection[Step]) -> list[list[Step]]:

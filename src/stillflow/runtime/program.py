@@ -127,6 +127,7 @@ _CALL = OpDef(
     effect=True,
     compiles=False,
     fresh=True,
+    touches=lambda *_: 0,
 )
 
 

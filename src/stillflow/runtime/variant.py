@@ -18,7 +18,9 @@ class Variant:
         self.queue: Queue | None = None
         self.forgone = 0.0
         self.has_loops = any(step.region and step.region.repeats > 1 for step in nested(program.steps))
-        fused = fuse_sparse_updates(fuse_updates(program, engine.store), engine.store)
+        # XLA sorts and scatters so slowly that the host keeps the sparse updates which it can merge.
+        program = program if engine.forced == "xla" else fuse_sparse_updates(program, engine.store)
+        fused = fuse_updates(program, engine.store)
         self.run: Executable = host.build(fused)
         self._engine, self._program, self._on_numpy = engine, program, self.run
         if compiles and engine.xla_is_safe and engine.forced != "numpy" and program.steps:
