@@ -166,7 +166,7 @@ class Inputs:
         graph, (source, *others) = get_default_graph(), column.parents
         feature = self._features[source] if isinstance(source, str) and source in self._features else None
         is_plain = isinstance(column, Categorical) and not others and isinstance(feature, Tensor | SparseTensor)
-        if not is_plain or graph.is_eager or graph.is_function or graph.scopes.block is not None:
+        if not is_plain or graph.is_eager or graph.is_function or graph.scopes.block or graph.scopes.control_inputs:
             return column.transform(self)
         if not (holder := graph.get_collection_ref(Inputs)):
             holder.append({})

@@ -10,6 +10,7 @@ from stillflow.api.keras import backend, layer
 from stillflow.api.keras.weights import penalty
 from stillflow.api.namespace import export
 from stillflow.api.variable_scope import VariableScope, get_variable, variable_scope
+from stillflow.api.variables import VariableSynchronization
 from stillflow.core import dtypes, releases
 from stillflow.core.graph import Graph, get_default_graph
 
@@ -83,7 +84,9 @@ class Layer(layer.Layer):
         existing = graph.get_collection_ref(GraphKeys.GLOBAL_VARIABLES)
         count = len(existing)
         options["trainable"] = bool(options["trainable"] and self.trainable)
-        with self._in_scope():
+        with self._in_scope() as scope:
+            if options["synchronization"] is VariableSynchronization.ON_READ:  # Moving statistics stay whole.
+                scope.set_partitioner(None)
             variable = get_variable(name, shape, dtype, initializer, **options)
         if regularizer is not None and (backend.runs_at_once() or len(existing) > count):
             self._callable_losses.append(functools.partial(penalty, regularizer, variable))
