@@ -36,8 +36,22 @@ class Engine:
         self.queue: Queue | None = None
         self.forgone = 0.0
         """What XLA would have saved, by estimate, on all the runs that NumPy has made."""
+        self.runs_to_come: int | None = 0
         _engines.add(self)
         keep_freed_memory()
+
+    @contextlib.contextmanager
+    def expecting(self, runs: int | None) -> Iterator[None]:
+        """What runs in the block will run so many more times, which brings its switch to XLA forward.
+
+        None is for a run that may or may not happen, such as one that a clock asks for. It counts toward no switch.
+        """
+        with self.lock:
+            outer, self.runs_to_come = self.runs_to_come, runs
+            try:
+                yield
+            finally:
+                self.runs_to_come = outer
 
     @contextlib.contextmanager
     def yielding(self) -> Iterator[None]:

@@ -32,7 +32,11 @@ class Variant:
 
     def _run_and_count(self, *feeds: Array) -> Sequence[Array]:
         engine = self._engine
-        if self.forgone >= self._price and engine.forgone >= self._session_price:
+        if engine.runs_to_come is None:
+            return self._on_numpy(*feeds)
+        promised = max(engine.runs_to_come * self._saving, 0.0)
+        if self.forgone + promised >= self._price and engine.forgone + promised >= self._session_price:
+            engine.forgone += promised
             self._compile()
             engine.queue = self.queue or engine.queue
             return self.run(*feeds)

@@ -137,8 +137,8 @@ class Layer(Owner, nodes.Connected):
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """Builds the layer if need be and runs `call`, passing on masks and `training` where it takes them."""
         if type(inputs) is not EagerTensor and not current.is_connecting:
-            if derived := next((x.graph for x in nest.flatten(inputs) if nodes.is_derived(x)), None):
-                return self._connect(derived, inputs, args, kwargs)
+            for x in filter(nodes.is_derived, nest.flatten(inputs)):
+                return self._connect(x.graph, inputs, args, kwargs)
         if isinstance(inputs, Tensor):
             mask = getattr(inputs, "_keras_mask", None)
         else:

@@ -1,5 +1,6 @@
 """The table that `Model.summary` prints."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ def _is_a_chain(model: Any) -> bool:
     if model._topology is None or hasattr(model, "pop"):
         return True
     calls = model._topology.nodes
-    straight = all(node.parents == [before] for before, node in zip(calls, calls[1:], strict=False))
+    straight = all(node.parents == [before] for before, node in itertools.pairwise(calls))
     return (
         straight
         and len(calls) == len(model._topology.layers)
