@@ -6,7 +6,7 @@ from typing import Any
 from stillflow.api import arrays, constants, indexing, initializers, math
 from stillflow.api.feature_column.categorical import WeightedCategoricalColumn, check_categorical
 from stillflow.api.feature_column.inputs import Categorical, Dense, Inputs, NewVariable
-from stillflow.api.namespace import export
+from stillflow.api.namespace import export, named
 from stillflow.api.sparse.bags import check_combiner, embed
 from stillflow.api.variable_scope import get_variable
 from stillflow.core import dtypes
@@ -158,7 +158,6 @@ def check_alike(columns: list[Categorical]) -> None:
 
 
 def _sharing(kind: type[EmbeddingColumn], *paths: str) -> None:
-    @export(*paths)
     def shared_embedding_columns(
         categorical_columns: Any,
         dimension: int,
@@ -170,13 +169,14 @@ def _sharing(kind: type[EmbeddingColumn], *paths: str) -> None:
         max_norm: Any = None,
         trainable: bool = True,
     ) -> list[EmbeddingColumn]:
-        """An embedding column for each of the columns, all with one variable."""
         if get_default_graph().is_eager:
             raise RuntimeError("embeddings are shared within a graph, and cannot be in eager mode")
         check_alike(columns := list(categorical_columns))
         name = shared_embedding_collection_name or "_".join([*sorted(c.name for c in columns), "shared_embedding"])
         options = dimension, combiner, initializer, ckpt_to_load_from, tensor_name_in_ckpt, max_norm, trainable
         return [kind(column, *options, name) for column in columns]
+
+    named(shared_embedding_columns, "An embedding column for each of the columns, all with one variable.", *paths)
 
 
 class SharedEmbeddingColumn(EmbeddingColumn):
