@@ -10,6 +10,7 @@ from stillflow.api.arguments import refuse
 from stillflow.api.canned_estimator.head import Head, shaped
 from stillflow.api.estimator.export_outputs import ClassificationOutput, PredictOutput, RegressionOutput
 from stillflow.api.metrics import arithmetic, confusion, means
+from stillflow.api.metrics.accumulation import metric_scope
 from stillflow.api.namespace import export
 from stillflow.api.reductions import reduce_mean
 from stillflow.api.saved_model.constants import DEFAULT_SIGNATURE
@@ -87,11 +88,13 @@ def threshold_metrics(
 
 
 def areas(labels: Any, scores: Any, weights: Any) -> dict[str, Any]:
+    """The areas under both curves, from one count of the batch."""
+    batch, metrics = arithmetic.confusion_at(arithmetic.even_thresholds(200), labels, scores, weights), {}
     method = "careful_interpolation" if releases.VERSION_2 else "trapezoidal"
-    return {
-        "auc": confusion.auc(labels, scores, weights),
-        "auc_precision_recall": confusion.auc(labels, scores, weights, curve="PR", summation_method=method),
-    }
+    for key, curve in ("auc", "ROC"), ("auc_precision_recall", "PR"):
+        with metric_scope(None, key):
+            metrics[key] = confusion.accumulate_area(batch, curve, method, None, None)
+    return metrics
 
 
 @export("estimator.BinaryClassHead", "contrib.estimator.binary_classification_head")

@@ -121,13 +121,14 @@ def auc(
         edges = arithmetic.even_thresholds(num_thresholds)
         if thresholds is not None:
             edges[1:-1] = sorted(thresholds)
-        return accumulate_outcomes(
-            arithmetic.confusion_at(edges, labels, predictions, weights),
-            _ALL,
-            lambda totals: arithmetic.area_under_curve(totals, curve, summation_method),
-            metrics_collections,
-            updates_collections,
-        )
+        batch = arithmetic.confusion_at(edges, labels, predictions, weights)
+        return accumulate_area(batch, curve, summation_method, metrics_collections, updates_collections)
+
+
+def accumulate_area(batch: Confusion, curve: str, method: str, *collections: Any) -> Metric:
+    return accumulate_outcomes(
+        batch, _ALL, lambda totals: arithmetic.area_under_curve(totals, curve, method), *collections
+    )
 
 
 def check_rate(name: str, value: float) -> None:
