@@ -161,7 +161,11 @@ def area_under_curve(totals: Confusion, curve: str, summation_method: str) -> An
         raise ValueError(f"the summation method must be one of {list(_HEIGHTS)}, not {summation_method!r}")
     if (curve, summation_method) == ("PR", "careful_interpolation"):
         return _interpolated_area(totals)
-    x, y = curve_points(totals, curve)
+    return area(*curve_points(totals, curve), summation_method)
+
+
+def area(x: Any, y: Any, summation_method: str) -> Any:
+    """Under the points of a curve, whose x falls."""
     return reduce_sum((x[:-1] - x[1:]) * _HEIGHTS[summation_method](y[:-1], y[1:]))
 
 

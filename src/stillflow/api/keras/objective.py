@@ -1,0 +1,213 @@
+"""What `compile` settles: the loss and the metrics of each output, their totals, and the step down the gradient."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from stillflow.api import arrays, constants, framework, math
+from stillflow.api.arguments import as_list
+from stillflow.api.gradients import gradients
+from stillflow.api.keras import backend, losses, metrics, nodes
+from stillflow.api.keras.metrics import Mean, MeanMetricWrapper, Metric
+from stillflow.api.keras.optimizer import Optimizer
+from stillflow.api.reductions import reduce_mean
+from stillflow.core import dtypes, releases
+from stillflow.core.apply import convert
+
+_BY_OUTPUT = {
+    "acc": (metrics.binary_accuracy, metrics.sparse_categorical_accuracy, metrics.categorical_accuracy),
+    "ce": (losses.binary_crossentropy, losses.sparse_categorical_crossentropy, losses.categorical_crossentropy),
+}
+_SHORT = {"accuracy": "acc", "acc": "acc", "crossentropy": "ce", "ce": "ce"}
+
+
+def per_output(given: Any, names: list[str], what: str) -> list[Any]:
+    """One entry for each output, from a dictionary by their names, a list, or one entry for all."""
+    if isinstance(given, dict):
+        if unknown := [name for name in given if name not in names]:
+            raise ValueError(f"{what} has an entry for {unknown[0]!r}, but the model's outputs are {names}")
+        return [given.get(name) for name in names]
+    if not isinstance(given, list | tuple):
+        return [given] * len(names)
+    if len(given) != len(names):
+        raise ValueError(f"{what} has {len(given)} entries, but the model has {len(names)} outputs")
+    return list(given)
+
+
+class _FunctionLoss(losses.Loss):
+    def __init__(self, fn: Any) -> None:
+        super().__init__(name="loss")
+        self.fn = fn
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        return self.fn(*(losses._of_one_rank(y_true, y_pred) if releases.VERSION_2 else (y_true, y_pred)))
+
+
+def _as_loss(identifier: Any) -> Any:
+    loss = losses.get(identifier)
+    if isinstance(loss, type):
+        raise ValueError(f"the loss is the class {loss.__name__}; call it, to make an object")
+    return loss if loss is None or isinstance(loss, losses.Loss) else _FunctionLoss(loss)
+
+
+def _weighted_loss(loss: Any, y_true: Any, y_pred: Any, weights: Any) -> Any:
+    if weights is not None and releases.KERAS_TRAINS_IN_ITS_FIRST_FORM:
+        weights = math.div_no_nan(weights, reduce_mean(weights))
+    value = loss(y_true, y_pred, weights)
+    return value if value.spec.rank == 0 else reduce_mean(value)
+
+
+def relevant(model: Any, items: list[Any]) -> list[Any]:
+    """In a graph, shared layers also hold the losses and updates of their calls in other models."""
+    if backend.runs_at_once():
+        return items
+    kept = {id(item) for inputs in (model.inputs, None) for item in nodes.depending_on(inputs, items)}
+    return list({id(item): item for item in items if id(item) in kept}.values())
+
+
+class Objective:
+    """A model's losses and metrics, once its outputs are known."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, names = model, model.output_names
+        self.losses = list(map(_as_loss, per_output(model.loss or None, names, "loss")))
+        self.factors = [1.0 if x is None else x for x in per_output(model.loss_weights, names, "loss_weights")]
+        self.trained = [place for place, loss in enumerate(self.losses) if loss is not None]
+        if not self.trained and not model.losses:
+            raise ValueError("the model has no loss: give one to compile, or use add_loss")
+        self.loss_names = ["loss", *(f"{names[place]}_loss" for place in self.trained if len(names) > 1)]
+        self.metrics: dict[str, Metric] = {}
+        self._scoring: list[tuple[int, bool, Metric]] = []
+        plain, weighted = map(self._listed, (model._compile_metrics, model._compile_weighted_metrics))
+        for place in self.trained:
+            for is_weighted, listed in (False, plain[place]), (True, weighted[place]):
+                for identifier in listed:
+                    self._scoring.append((place, is_weighted, self._metric(identifier, place, is_weighted)))
+        for name, value in self._added():
+            self._added_metric(name, value)
+        self._sums = Metric("losses", dtypes.float64)
+        self._sums._totals("sums", shape=[3 + len(self.loss_names)])
+        (self._last,) = Metric("last", dtypes.float64)._totals("loss")
+
+    def _listed(self, given: Any) -> list[list[Any]]:
+        if not isinstance(given := given or [], list | tuple | dict):
+            raise TypeError(f"metrics must be a list or a dictionary, not {given!r}")
+        if not isinstance(given, dict) and not any(isinstance(item, list) for item in given):
+            return [list(given)] * len(self.losses)
+        return [as_list([] if item is None else item) for item in per_output(given, self.model.output_names, "metrics")]
+
+    def _metric(self, identifier: Any, place: int, is_weighted: bool) -> Metric:
+        if isinstance(identifier, str) and identifier in _SHORT:
+            name, function = _SHORT[identifier], getattr(self.losses[place], "fn", None)
+            binary = self.model.outputs[place].shape.as_list()[-1:] == [1] or function is losses.binary_crossentropy
+            found: Any = _BY_OUTPUT[name][
+                0 if binary else 1 if function is losses.sparse_categorical_crossentropy else 2
+            ]
+        else:
+            found = metrics.get(identifier)
+            name = getattr(found, "name", None) or getattr(found, "__name__", type(found).__name__)
+        if releases.VERSION_2 and isinstance(identifier, str):
+            name = identifier
+        elif is_weighted and not releases.VERSION_2:
+            name = f"weighted_{name}"
+        if len(self.losses) > 1:
+            name = f"{self.model.output_names[place]}_{name}"
+        unique = next(
+            x for n in range(len(self.metrics) + 1) if (x := f"{name}_{n}" if n else name) not in self.metrics
+        )
+        if not isinstance(found, Metric):
+            found = MeanMetricWrapper(found, unique)
+        elif any(found is other for other in self.metrics.values()):
+            found = type(found).from_config(found.get_config())
+        found._name, self.metrics[unique] = unique, found
+        return self.metrics[unique]
+
+    def _added(self) -> list[tuple[str, Any]]:
+        pairs = [pair for layer in self.model._with_inner_layers() for pair in layer._added_metrics]
+        kept = set(map(id, relevant(self.model, [value for _, value in pairs])))
+        return [(name, value) for name, value in pairs if id(value) in kept]
+
+    def _added_metric(self, name: str, value: Any) -> Metric:
+        if name not in self.metrics:
+            self.metrics[name] = getattr(value, "_metric_obj", None) or Mean(name)
+        return self.metrics[name]
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.loss_names, *self.metrics]
+
+    def measure(self, outputs: list[Any], targets: list[Any], weights: list[Any]) -> tuple[Any, list[Any]]:
+        """A batch's loss, and the ops that add the batch to the totals. Targets are those of the trained outputs."""
+        each, updates = [], []
+        size = math.cast(arrays.shape(outputs[0])[0] if outputs[0].spec.rank != 0 else 1, dtypes.float64)
+        for place, target, weight in zip(self.trained, targets, weights, strict=True):
+            output, mask = outputs[place], getattr(outputs[place], "_keras_mask", None)
+            if mask is not None:
+                mask = convert(math.cast(mask, dtypes.float32))
+                weight = mask if weight is None else losses._weighted(mask, weight)
+            each.append(_weighted_loss(self.losses[place], target, output, weight))
+            for _, is_weighted, metric in (entry for entry in self._scoring if entry[0] == place):
+                given = weight if is_weighted else mask
+                updates.append(metric.update_state(target, output, **{} if given is None else {"sample_weight": given}))
+        for name, value in self._added():
+            metric = self._added_metric(name, value)
+            updates.append(value if hasattr(value, "_metric_obj") else metric.update_state(value))
+        terms = [
+            x if self.factors[place] == 1.0 else self.factors[place] * x
+            for place, x in zip(self.trained, each, strict=True)
+        ]
+        terms += [
+            reduce_mean(x) if x.spec.rank != 0 else x for x in map(convert, relevant(self.model, self.model.losses))
+        ]
+        loss = sum((math.cast(term, terms[0].dtype) for term in terms[1:]), terms[0])
+        wide, *parts = (math.cast(x, dtypes.float64) for x in [loss, *each[: len(self.loss_names) - 1]])
+        if releases.KERAS_TRAINS_IN_ITS_FIRST_FORM:
+            sums = [wide * size, size, size, wide * size, *(part * size for part in parts)]
+        else:
+            sums = [wide * size, size, constants.constant(1, dtypes.float64), wide, *parts]
+        updates += [self._sums._add(convert(sums)), self._last.assign(wide, read_value=False)]
+        return loss, [update for update in updates if update is not None]
+
+    def results(self) -> list[Any]:
+        """The last batch's loss, the mean loss of the samples, the mean losses of the batches, and the metrics."""
+        sums = convert(self._sums.variables[0])
+        found = [convert(self._last), math.div_no_nan(sums[0], sums[1]), math.div_no_nan(sums[3:], sums[2])]
+        return found + [convert(metric.result()) for metric in self.metrics.values()]
+
+    def zeroed(self, after: list[Any]) -> list[Any]:
+        """The ops that set the totals to zero, but for those of the metrics that have their own way."""
+        usual = [x for x in (self._sums, *self.metrics.values()) if type(x).reset_states is Metric.reset_states]
+        with framework.control_dependencies(after):
+            return [v.assign(constants.zeros(v.shape, v.dtype), read_value=False) for x in usual for v in x.variables]
+
+    def reset_unusual(self) -> None:
+        for metric in self.metrics.values():
+            if type(metric).reset_states is not Metric.reset_states:
+                metric.reset_states()
+
+
+def descend(optimizer: Any, loss: Any, weights: list[Any], tape: Any = None) -> list[Any]:
+    """The ops of one step of a Keras or `tf.train` optimizer."""
+    if not weights:
+        return []
+    in_graph = not backend.runs_at_once()
+    if isinstance(optimizer, Optimizer) and (in_graph or type(optimizer).get_updates is not Optimizer.get_updates):
+        return as_list(optimizer.get_updates(loss=loss, params=weights))
+    grads = gradients(loss, weights) if tape is None else tape.gradient(loss, weights)
+    update = optimizer.apply_gradients(list(zip(grads, weights, strict=True)))
+    for variable in optimizer.variables() if in_graph else ():
+        backend.track(variable)
+    return [update]
+
+
+@contextlib.contextmanager
+def trainable_as(flags: dict[Any, bool]) -> Iterator[None]:
+    """Gives layers these `trainable` flags for a block."""
+    before = {layer: layer._trainable for layer in flags}
+    try:
+        for layer, flag in flags.items():
+            vars(layer)["_trainable"] = flag
+        yield
+    finally:
+        for layer, flag in before.items():
+            vars(layer)["_trainable"] = flag
