@@ -102,6 +102,9 @@ DEFAULT_CELL_SCOPES_ARE_NUMBERED = Behaviour(first=(1, 5))
 LEARN_HEADS_HAVE_SCOPES = Behaviour(first=(1, 1))
 """The models of contrib.learn make their optimizers' variables in the scope of their head."""
 BETA_PRECEDES_GAMMA = Behaviour(last=(1, 3))
+CONV2D_IS_CONVOLUTION = Behaviour(last=(1, 7))
+"""In `contrib.layers` they are one function, with one name and one entry in an argument scope."""
+OUTPUTS_ARE_NAMED_BY_NAME_SCOPE = Behaviour(last=(1, 3))
 
 # Files
 FILES_READ_BYTES = Behaviour(last=(1, 0))
