@@ -62,6 +62,9 @@ contrib.layers contrib.layers.python.layers.{feature_column,feature_column_ops,e
 contrib.framework contrib.framework.python.{ops,framework} contrib.framework.python.ops.variables
 contrib.rnn   contrib.rnn.python.ops.{core_rnn,core_rnn_cell,core_rnn_cell_impl,rnn,rnn_cell,lstm_ops}
 contrib.metrics contrib.metrics.python.ops.{metric_ops,confusion_matrix_ops}
+contrib.seq2seq contrib.seq2seq.python.ops.{attention_wrapper,basic_decoder,beam_search_decoder,beam_search_ops}
+contrib.seq2seq contrib.seq2seq.python.ops.{decoder,helper,loss,seq2seq,decoder_fn,attention_decoder_fn}
+contrib.legacy_seq2seq contrib.legacy_seq2seq.python.ops.seq2seq
 contrib.crf   contrib.crf.python.ops.crf
 contrib.eager contrib.eager.python.tfe
 """
