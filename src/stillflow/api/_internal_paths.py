@@ -59,7 +59,14 @@ keras.models  python.keras.engine python.keras.engine.{training,sequential,netwo
 keras.utils   python.keras.utils.{generic_utils,np_utils,data_utils,layer_utils,vis_utils}
 contrib.layers contrib.layers.python.layers contrib.layers.python.layers.{layers,initializers,regularizers,optimizers}
 contrib.layers contrib.layers.python.layers.{feature_column,feature_column_ops,embedding_ops}
-contrib.framework contrib.framework.python.{ops,framework} contrib.framework.python.ops.variables
+contrib.layers contrib.layers.python.layers.{encoders,normalization,summaries} contrib.layers.summaries
+contrib.layers contrib.slim contrib.slim.{layers,initializers,regularizers,optimizers}
+contrib.framework contrib.framework.python.{ops,framework} contrib.framework.python.ops.{variables,ops}
+contrib.framework contrib.slim contrib.slim.variables contrib.framework.python.framework.{checkpoint_utils,tensor_util}
+contrib.losses contrib.slim.losses contrib.losses.python.losses contrib.losses.python.losses.loss_ops
+contrib.slim  contrib.slim.python.slim contrib.slim.python.slim.data
+contrib.training contrib.training.python.training contrib.training.python.training.{hparam,training,evaluation}
+contrib.opt   contrib.opt.python.training.{external_optimizer,weight_decay_optimizers,moving_average_optimizer}
 contrib.rnn   contrib.rnn.python.ops.{core_rnn,core_rnn_cell,core_rnn_cell_impl,rnn,rnn_cell,lstm_ops}
 contrib.metrics contrib.metrics.python.ops.{metric_ops,confusion_matrix_ops}
 contrib.seq2seq contrib.seq2seq.python.ops.{attention_wrapper,basic_decoder,beam_search_decoder,beam_search_ops}

@@ -80,6 +80,8 @@ CELLS_OWN_THEIR_WEIGHTS = Behaviour(first=(1, 2))
 CALLS_ARE_CONVERTED = Behaviour(first=(1, 14))
 """AutoGraph converts the `call` of a program's own layers."""
 UPSAMPLING_IS_CENTRED = Behaviour(first=(1, 15))
+CONTRIB_HAS_OWN_LAYERS = Behaviour(last=(0, 12))
+"""The functions of `contrib.layers` do not yet call `tf.layers`."""
 BATCH_NORM_IS_FUSED = Behaviour(first=(1, 4))
 KERAS_OPTIMIZERS_HAVE_THEIR_FIRST_FORM = Behaviour(last=(1, 13))
 KERAS_TRAINS_IN_ITS_FIRST_FORM = Behaviour(last=(1, 12))

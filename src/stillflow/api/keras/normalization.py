@@ -30,6 +30,7 @@ _BATCH_NORM_OPS = {
 
 class _Normalization(BuiltIn):
     supports_masking = True
+    _beta_is_first: Any = releases.BETA_PRECEDES_GAMMA
 
     def _build_scales(self, input_shape: Any, keep_rank: bool) -> list[int]:
         """Makes gamma and beta, and returns their shape."""
@@ -44,9 +45,7 @@ class _Normalization(BuiltIn):
         self._broadcast_shape = tuple(sizes.get(axis, 1) for axis in range(rank))
         shape = list(self._broadcast_shape if keep_rank and len(sizes) > 1 else sizes.values())
         self._lines_up = len(shape) == rank or self.axis == list(range(rank - len(shape), rank))
-        for name, wanted in [("gamma", self.scale), ("beta", self.center)][
-            :: -1 if releases.BETA_PRECEDES_GAMMA else 1
-        ]:
+        for name, wanted in [("gamma", self.scale), ("beta", self.center)][:: -1 if self._beta_is_first else 1]:
             setattr(self, name, self._weight(name, shape, dtype=self._wide_dtype) if wanted else None)
         return shape
 

@@ -90,6 +90,7 @@ def list_variables(ckpt_dir_or_file: Any) -> list[tuple[str, list[int]]]:
     return sorted(load_checkpoint(ckpt_dir_or_file).get_variable_to_shape_map().items())
 
 
+@export("contrib.framework.get_variable_full_name")
 def whole_name(variable: Variable) -> str:
     """The name that a variable is saved under, which the parts of a partitioned one share."""
     return variable._save_slice_info.full_name if variable._save_slice_info else variable.op.name
@@ -163,7 +164,7 @@ def start_at(variable: Variable, value: Any) -> None:
     variable.initializer = variable.assign(value, read_value=False)
 
 
-@export("contrib.framework.assign_from_checkpoint_fn", "contrib.slim.assign_from_checkpoint_fn")
+@export("contrib.framework.assign_from_checkpoint_fn")
 def assign_from_checkpoint_fn(
     model_path: Any, var_list: Any, ignore_missing_vars: bool = False, reshape_variables: bool = False
 ) -> Callable[[Any], None] | None:
@@ -185,7 +186,7 @@ def _present(path: Any, var_list: Any) -> Mapping[transfer.Key, Any]:
     return {key._replace(name=name): handle for name, (key, handle) in pairs if name in reader.stored}
 
 
-@export("contrib.framework.assign_from_checkpoint", "contrib.slim.assign_from_checkpoint")
+@export("contrib.framework.assign_from_checkpoint")
 def assign_from_checkpoint(model_path: Any, var_list: Any, ignore_missing_vars: bool = False) -> tuple[Any, Any]:
     """An op that assigns stored values to these variables, and the feeds that it needs."""
     handles = _present(model_path, var_list) if ignore_missing_vars else handles_by_name(var_list)
@@ -201,7 +202,7 @@ def assign_from_checkpoint(model_path: Any, var_list: Any, ignore_missing_vars: 
     return group(*assignments), feeds
 
 
-@export("contrib.framework.get_variables_to_restore", "contrib.slim.get_variables_to_restore")
+@export("contrib.framework.get_variables_to_restore")
 def get_variables_to_restore(include: Any = None, exclude: Any = None) -> list[Variable]:
     """The global variables, or those in the scopes of `include`, without those in the scopes of `exclude`."""
 

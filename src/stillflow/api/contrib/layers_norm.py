@@ -5,9 +5,12 @@ from typing import Any
 
 from stillflow.api import arrays, blocks, initializers, nn
 from stillflow.api.arguments import TensorLike, counting
+from stillflow.api.contrib.framework_arg_scope import add_arg_scope
+from stillflow.api.contrib.framework_variables import model_variable
+from stillflow.api.contrib.layers_utils import finish, get_variable_collections
 from stillflow.api.namespace import export
 from stillflow.api.normalization import batch_normalization
-from stillflow.api.variable_scope import get_variable, variable_scope
+from stillflow.api.variable_scope import variable_scope
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.apply import convert
@@ -30,9 +33,8 @@ def _offset_and_scale(
         raise ValueError(f"the sizes of the normalized channels must be known, but are {dims_.show(shape)}")
 
     def variable(name: str, default: Any) -> Any:
-        extra = collections.get(name) if isinstance(collections, dict) else collections
-        keys, initializer = [*(extra or ()), "variables", "model_variables"], (given or {}).get(name, default)
-        return get_variable(name, shape, x.dtype.base_dtype, initializer, trainable=trainable, collections=keys)
+        initializer, keys = (given or {}).get(name, default), get_variable_collections(collections, name)
+        return model_variable(name, shape, x.dtype.base_dtype, initializer, trainable=trainable, collections=keys)
 
     defaults = ("beta", initializers.Zeros()), ("gamma", initializers.Ones())
     return [variable(*default) if present else None for default, present in zip(defaults, wanted, strict=True)]
@@ -42,14 +44,8 @@ def _reshaped(variables: list[Any], shape: Any) -> list[Any]:
     return [None if variable is None else arrays.reshape(variable, shape) for variable in variables]
 
 
-def _finish(y: Tensor, activation: Activation, collections: Any) -> Any:
-    y = activation(y) if activation else y
-    if collections:
-        y.graph.add_to_collections(collections, y)
-    return y
-
-
-@export("contrib.layers.layer_norm", "contrib.layers.python.layers.layer_norm", "contrib.slim.layer_norm")
+@export("contrib.layers.layer_norm")
+@add_arg_scope
 def layer_norm(
     inputs: TensorLike,
     center: bool = True,
@@ -64,7 +60,7 @@ def layer_norm(
     scope: Any = None,
 ) -> Any:
     """Normalizes over the axes from `begin_norm_axis` on, and learns an offset and a scale for the last ones."""
-    with variable_scope(scope, "LayerNorm", [inputs], reuse=reuse):
+    with variable_scope(scope, "LayerNorm", [inputs], reuse=reuse) as own:
         dims = _dims(x := convert(inputs))
         first, first_learned = (dims_.normal_axis(axis, len(dims)) for axis in (begin_norm_axis, begin_params_axis))
         offset, factor = _offset_and_scale(
@@ -72,10 +68,11 @@ def layer_norm(
         )
         mean, variance = nn.moments(x, list(range(first, len(dims))), keep_dims=True)
         y = batch_normalization(x, mean, variance, offset, factor, 1e-3 if x.spec.dtype is dtypes.float16 else 1e-12)
-        return _finish(y, activation_fn, outputs_collections)
+        return finish(y, activation_fn, outputs_collections, own)
 
 
-@export("contrib.layers.instance_norm", "contrib.slim.instance_norm")
+@export("contrib.layers.instance_norm")
+@add_arg_scope
 def instance_norm(
     inputs: TensorLike,
     center: bool = True,
@@ -93,7 +90,7 @@ def instance_norm(
     """Normalizes each channel of each example."""
     if data_format not in ("NHWC", "NCHW"):
         raise ValueError(f"the data format must be NHWC or NCHW, not {data_format!r}")
-    with variable_scope(scope, "InstanceNorm", [inputs], reuse=reuse):
+    with variable_scope(scope, "InstanceNorm", [inputs], reuse=reuse) as own:
         dims = _dims(x := convert(inputs))
         axis = 1 if data_format == "NCHW" else len(dims) - 1
         learned = _offset_and_scale(
@@ -102,10 +99,11 @@ def instance_norm(
         offset, factor = _reshaped(learned, [-1, *[1] * (len(dims) - 2)]) if data_format == "NCHW" else learned
         mean, variance = nn.moments(x, [other for other in range(1, len(dims)) if other != axis], keep_dims=True)
         y = batch_normalization(x, mean, variance, offset, factor, epsilon, "instancenorm")
-        return _finish(y, activation_fn, outputs_collections)
+        return finish(y, activation_fn, outputs_collections, own)
 
 
-@export("contrib.layers.group_norm", "contrib.slim.group_norm")
+@export("contrib.layers.group_norm")
+@add_arg_scope
 def group_norm(
     inputs: TensorLike,
     groups: int = 32,
@@ -128,7 +126,7 @@ def group_norm(
     axis, *others = (dims_.normal_axis(axis, len(dims)) for axis in (channels_axis, *reduction_axes))
     if axis in others or dims[axis] is None or dims[axis] % groups:
         raise ValueError(f"{groups} groups need a known multiple of {groups} channels, on an axis that is not reduced")
-    with variable_scope(scope, "GroupNorm", [inputs], reuse=reuse):
+    with variable_scope(scope, "GroupNorm", [inputs], reuse=reuse) as own:
         learned = _offset_and_scale(
             x, [dims[axis]], (center, scale), param_initializers, variables_collections, trainable
         )
@@ -138,4 +136,4 @@ def group_norm(
             offset, factor = _reshaped(learned, dims_.splice([1] * len(dims), axis, *pair))
             mean, variance = nn.moments(grouped, [axis + 1, *(a + (a > axis) for a in others)], keep_dims=True)
             y = arrays.reshape(batch_normalization(grouped, mean, variance, offset, factor, epsilon), sizes)
-        return _finish(y, activation_fn, outputs_collections)
+        return finish(y, activation_fn, outputs_collections, own)
