@@ -126,3 +126,13 @@ def test_a_logistic_regressor_adds_the_metrics_of_two_classes(tmp_path):
     models.train(tf, model, models.TWO)
     metrics = model.evaluate(input_fn=models.input_fn(tf, models.TWO), steps=1)
     assert [metrics[f"accuracy/threshold_0.{n}00000_mean"] for n in (3, 5)] == pytest.approx([1, 0.8])
+
+
+@pytest.mark.parametrize(("optimizer", "recorded"), [("Ftrl", 0.1997228), (None, 0.18232113)])
+def test_many_columns_slow_only_an_unnamed_optimizer(optimizer, recorded, tmp_path):
+    names = [f"x{number}" for number in range(30)]
+    model = tf.estimator.LinearRegressor(
+        map(tf.feature_column.numeric_column, names), str(tmp_path), optimizer=optimizer
+    )
+    model.train(lambda: (dict.fromkeys(names, tf.ones([2, 1])), tf.constant([1.0, 2.0])), steps=1)
+    assert model.get_variable_value("linear/linear_model/bias_weights") == pytest.approx([recorded])

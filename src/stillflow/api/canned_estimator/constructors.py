@@ -86,7 +86,7 @@ def parts_of(body: str, front: Front, given: Arguments) -> list[Part]:
     if "Linear" in body and (columns := list(get("linear", "feature_columns") or ())):
         is_joint = any(value for name, value in given.items() if name.startswith("_joint"))
         options = get("linear", "sparse_combiner") or "sum", given.get("partitioner"), is_joint
-        parts.append(Linear(front, get("linear", "optimizer") or "Ftrl", columns, *options))
+        parts.append(Linear(front, get("linear", "optimizer"), columns, *options))
     if not parts:
         raise ValueError("the model needs at least one feature column")
     return parts

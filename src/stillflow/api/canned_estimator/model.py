@@ -95,7 +95,7 @@ class Model(NamedTuple):
                 if part.front is LEARN and (self.is_combined or isinstance(part, Network)):
                     stack.enter_context(variable_scope(part.name))
                     rate = get_variable("learning_rate", [], initializer=initializers.Constant(rate), trainable=False)
-                optimizer = _optimizer(part.optimizer, rate, part.front)
+                optimizer = _optimizer(part.optimizer or "Ftrl", rate, part.front)
                 if hasattr(optimizer, "get_train_step"):
                     return self._solver_step(optimizer, features, labels, global_step)
                 variables = trainable_variables(f"{part.name}/")

@@ -98,7 +98,8 @@ class Linear(Part):
         summary.scalar("fraction_of_zero_weights", math.add_n(zeros) / sum(sizes))
 
     def rate(self, is_alone: bool) -> float:
-        return float(min(self.front.linear_rates[not is_alone], len(self.columns) ** -0.5))
+        rate = self.front.linear_rates[not is_alone]
+        return rate if is_alone and self.optimizer else float(min(rate, len(self.columns) ** -0.5))
 
     def partitioner(self) -> Any:
         return self.given_partitioner or super().partitioner()
