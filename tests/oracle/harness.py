@@ -8,12 +8,15 @@ tensors, which are run and differentiated, or plain values. It may use `tf`, `np
     run(fetches, feed) Session.run, with the variables initialized as they appear
     drain(dataset)     its elements, with the class of each error in its turn, until the end or the 40th
     error(function)    the class of what the function raises
+    wave(2, 3)         an array of values in (-1, 1); settled(model) gives a Keras model such weights
+    numbers(value)     the structure with Python numbers for NumPy's, which are compared as float32 is
     private(path)      a module such as "python.ops.math_ops"
 
 Comments on its first line say `releases: 0.12 1.7` (the default is 1.15), `other count` where stillflow does not
 count TensorFlow's number of ops, `other name` where the result is not named as in TensorFlow, and `raises`.
 A case that trains an estimator says `whole model`, and is replayed only on NumPy.
-An eager case says `first order` if TensorFlow fails on its second derivatives.
+An eager case says `first order` if TensorFlow fails on its second derivatives, and `no tape` if it
+fails under any.
 
 A case that says `eager`, and every case on 2.0, runs in eager mode: what is fed is then a watched constant, `run` reads
 values, and tapes take the gradients. stillflow also replays the other cases so, unless they say `graph only`.
@@ -79,6 +82,18 @@ def _wave(shape, phase):
     return np.sin(np.arange(int(np.prod(shape))) * 2.3 + phase).reshape(shape)
 
 
+def wave(*shape):
+    return _wave(shape, len(shape) + 0.4)
+
+
+def numbers(value):
+    if isinstance(value, dict):
+        return {name: numbers(item) for name, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return list(map(numbers, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
 class _Scene:
     def __init__(self, tf, loose):
         self.tf, self.loose = tf, loose
@@ -107,6 +122,12 @@ class _Scene:
         feeds = dict(self.feeds)
         feeds.update(feed or {})
         return self.session.run(fetches, feeds)
+
+    def settled(self, model):
+        if hasattr(self, "session"):  # Early releases keep one session for all graphs.
+            self.tf.keras.backend.set_session(self.session)
+        model.set_weights([0.5 * wave(*w.shape.as_list()) + ("variance" in w.name) for w in model.weights])
+        return model
 
     def reader(self, dataset):
         data = self.tf.data
@@ -225,7 +246,16 @@ def _evaluate(scene, case):
     names = {"tf": scene.tf, "np": np, "collections": collections, "error": error, "__name__": "case"}
     root = "stillflow." if scene.tf.__name__ == "stillflow" else "tensorflow."
     names["private"] = lambda path: importlib.import_module(root + path)
-    names.update(f=scene.f, p=scene.p, feed=scene.feed, run=scene.run, drain=scene.drain)
+    names.update(
+        f=scene.f,
+        p=scene.p,
+        feed=scene.feed,
+        run=scene.run,
+        drain=scene.drain,
+        wave=wave,
+        numbers=numbers,
+        settled=scene.settled,
+    )
     # AutoGraph reads the source of the functions that it converts.
     filename = "<case {}>".format(zlib.crc32(case.encode()))  # noqa: UP032
     linecache.cache[filename] = len(case), None, case.splitlines(True), filename

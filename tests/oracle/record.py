@@ -20,7 +20,8 @@ def record(case):
     if harness.is_eager(RELEASE, case):
         tf.compat.v1.enable_eager_execution()
         tf.compat.v1.set_random_seed(None)
-        return checked(case, harness.observe_eagerly(tf, case, orders=1 if "first order" in case else 2))
+        orders = 0 if "no tape" in case else 1 if "first order" in case else 2
+        return checked(case, harness.observe_eagerly(tf, case, orders))
     seen, loose = (checked(case, harness.observe(tf, case, loose)) for loose in (False, True))
     return dict(seen, loose={name: loose[name] for name in ("error", "shapes") if name in loose})
 

@@ -9,7 +9,7 @@ import numpy as np
 from stillflow.api import tf_logging
 from stillflow.api.keras.callback import CallbackList, History
 from stillflow.api.keras.progbar import Progbar
-from stillflow.api.keras.sources import Source
+from stillflow.api.keras.sources import Arrays, Source
 from stillflow.core import releases
 
 
@@ -29,8 +29,9 @@ class _Bar(Progbar):
             self.show(logs)
 
 
-def _mean_over(source: Source) -> str:
-    return "samples" if source.samples else "steps"
+def _mean_over(source: Source, mode: str) -> str:
+    by_samples = source.samples or (releases.VERSION_2 and mode == "train" and not source.is_generator)
+    return "samples" if by_samples else "steps"
 
 
 def _epoch(model: Any, mode: str, source: Source, callbacks: CallbackList, bar: _Bar, rounds: int) -> list[Any]:
@@ -62,7 +63,7 @@ def _epoch(model: Any, mode: str, source: Source, callbacks: CallbackList, bar: 
             if mode == "train" and model.stop_training:
                 break
         if shows and time.monotonic() >= bar.next_refresh and bar.reached != bar.target:
-            bar.show({} if mode == "predict" else steps.read(_mean_over(source)))
+            bar.show({} if mode == "predict" else steps.read(_mean_over(source, mode)))
     return results
 
 
@@ -79,7 +80,7 @@ def _single_pass(model: Any, mode: str, source: Source, callbacks: Any, verbose:
     bar = _Bar(source, verbose)
     if not (results := _epoch(model, mode, source, callbacks, bar, rounds)):
         raise ValueError(f"the data gave no batch to {mode} on")
-    logs = {} if mode == "predict" else model._steps().read(_mean_over(source), resets=True)
+    logs = {} if mode == "predict" else model._steps().read(_mean_over(source, mode))
     bar.finish(logs)
     callbacks.call(f"on_{mode}_end", {})
     return results if mode == "predict" else logs
@@ -100,7 +101,7 @@ def _announce(source: Source, validation: Source | None) -> None:
         return f"{word} {of.samples} samples" if of.samples else f"{word} {of.steps} steps"
 
     wanted = validation is not None or not releases.KERAS_TRAINS_IN_ITS_FIRST_FORM
-    if wanted and source.is_announced and source.steps:
+    if wanted and not source.is_generator and source.steps:
         print(
             f"Train {amount(source)}" + (f", validate {amount(validation)}" if validation and validation.steps else "")
         )
@@ -138,10 +139,12 @@ def fit(
         if not count:
             break
         source.steps = source.steps or count
-        logs = model._steps().read(_mean_over(source), resets=True)
+        logs = model._steps().read(_mean_over(source, "train"))
         is_due = epoch + 1 in frequency if isinstance(frequency, Container) else (epoch + 1) % frequency == 0
         if validation is not None and is_due and not model.stop_training:
-            scores = _single_pass(model, "test", validation, callbacks, 0, rounds)
+            validation.shuffle = bool(releases.KERAS_SHUFFLES_AFRESH) and not model.stateful
+            held_out = validation.like(source) if source.is_generator and isinstance(validation, Arrays) else validation
+            scores = _single_pass(model, "test", held_out, callbacks, 0, rounds)
             logs |= {f"val_{name}": value for name, value in scores.items()}
         shown = dict(logs)
         if releases.KERAS_TRAINS_IN_ITS_FIRST_FORM:

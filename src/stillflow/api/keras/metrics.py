@@ -167,7 +167,9 @@ class Sum(Metric):
         values = convert(math.cast(values, self.dtype))
         if sample_weight is None:
             return self._add(reduce_sum(values), arrays.size(values))
-        shares = losses._weighted(constants.ones_like(values), convert(math.cast(sample_weight, self.dtype)))
+        shares = convert(math.cast(sample_weight, self.dtype))
+        if values.spec.rank != 0:
+            shares = losses._weighted(constants.ones_like(values), shares)
         return self._add(reduce_sum(values * shares), reduce_sum(shares))
 
     def result(self) -> Any:

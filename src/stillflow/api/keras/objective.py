@@ -52,7 +52,8 @@ def _as_loss(identifier: Any) -> Any:
 
 def _weighted_loss(loss: Any, y_true: Any, y_pred: Any, weights: Any) -> Any:
     if weights is not None and releases.KERAS_TRAINS_IN_ITS_FIRST_FORM:
-        weights = math.div_no_nan(weights, reduce_mean(weights))
+        counted = math.cast(math.not_equal(weights, 0), weights.dtype)
+        weights = math.div_no_nan(weights, reduce_mean(counted if releases.KERAS_COUNTS_NONZERO_WEIGHTS else weights))
     value = loss(y_true, y_pred, weights)
     return value if value.spec.rank == 0 else reduce_mean(value)
 
@@ -148,6 +149,10 @@ class Objective:
             each.append(_weighted_loss(self.losses[place], target, output, weight))
             for _, is_weighted, metric in (entry for entry in self._scoring if entry[0] == place):
                 given = weight if is_weighted else mask
+                if (
+                    given is None and releases.KERAS_TRAINS_IN_ITS_FIRST_FORM
+                ):  # A batch's single score counts by its size.
+                    given = constants.ones(arrays.shape(output)[:1])
                 updates.append(metric.update_state(target, output, **{} if given is None else {"sample_weight": given}))
         for name, value in self._added():
             metric = self._added_metric(name, value)

@@ -28,13 +28,13 @@ class Source:
     samples: int | None = None
     batch_size: int | None = None
     steps: int | None = None
-    is_announced = True
+    shuffle: Any = False
+    is_generator = False
+    last_size = 0
+    """Of the batch that a stream gave last."""
 
     def epoch(self) -> Iterator[Batch]:
         raise NotImplementedError
-
-    def finish_epoch(self) -> None:
-        pass
 
 
 class Arrays(Source):
@@ -43,12 +43,19 @@ class Arrays(Source):
         self.samples = self.arrays[0].shape[0]
         if not self.samples:
             raise ValueError("the arrays have no samples")
-        self.batch_size, self._shuffle, self._order = batch_size, shuffle, np.arange(self.samples)
+        self.batch_size, self.shuffle, self._order = batch_size, shuffle, np.arange(self.samples)
         self.steps = min(steps or self.samples, -(-self.samples // batch_size))
+
+    def like(self, generator: Source) -> Source:
+        """The samples in order, in batches of the size that a generator last gave."""
+        again = Arrays((self.form, self.arrays), generator.last_size, False)
+        return Stream(again.epoch, lambda batch: batch, again.steps, True)
 
     def _shuffled(self) -> Any:
         assert self.samples and self.batch_size
-        if self._shuffle == "batch":
+        if releases.KERAS_SHUFFLES_AFRESH:
+            self._order = np.arange(self.samples)
+        if self.shuffle == "batch":
             whole = self._order[: self.samples - self.samples % self.batch_size]
             np.random.shuffle(whole.reshape(-1, self.batch_size))
         elif releases.VERSION_2 and get_default_graph().is_eager:
@@ -60,7 +67,7 @@ class Arrays(Source):
     def epoch(self) -> Iterator[Batch]:
         form, size = self.form, self.batch_size
         assert size and self.steps and self.samples
-        order, end = self._shuffled() if self._shuffle else None, min(self.samples, self.steps * size)
+        order, end = self._shuffled() if self.shuffle else None, min(self.samples, self.steps * size)
         row_bytes = 4 * sum(int(np.prod(array.shape[1:])) for array in self.arrays)
         stride = size * max(1, _CHUNK_BYTES // max(1, size * row_bytes))
         for start in range(0, end, stride):
@@ -84,7 +91,9 @@ class Stream(Source):
         if self._elements is None or self._restarts:
             self._elements = self._start()
         for element in itertools.islice(self._elements, self.steps):
-            yield feeding.ready(self._match(element))
+            form, arrays = feeding.ready(self._match(element))
+            self.last_size = len(arrays[0]) if arrays else 1
+            yield form, arrays
 
 
 def _items(sequence: Any, shuffle: Any) -> Iterator[Any]:
@@ -217,5 +226,5 @@ def sources(
             raise ValueError("the data comes from tensors, so the number of steps must be given")
         tensors = x.get_next() if is_stream(x) else data
         return [Stream(lambda: _fetched(tensors), match, steps, False)]
-    stream.is_announced = False
+    stream.is_generator = True
     return [stream]
