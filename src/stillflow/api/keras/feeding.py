@@ -194,7 +194,10 @@ def matched(model: Any, mode: str, x: Any, y: Any = None, sample_weight: Any = N
             if target is not None:
                 _check_target(target, output, objective.losses[place], name)
                 last = target.shape[-1] if target.shape[-1] in (1, *(output.spec.dims or ())[-1:]) else None
-            targets.append(None if target is None else (output.spec.dtype, (*[None] * (target.ndim - 1), last)))
+                is_integer = objective.takes_classes(place) and target.dtype.kind in "iu"
+                targets.append((dtypes.int64 if is_integer else output.spec.dtype, (*[None] * (target.ndim - 1), last)))
+            else:
+                targets.append(None)
             weight = _weights(target, *both, modes[place])
             weights.append(None if weight is None else (dtypes.float32, (None,) * weight.ndim))
             arrays += [] if weight is None else [weight]

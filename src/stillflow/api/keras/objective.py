@@ -87,8 +87,9 @@ class Objective:
         for name, value in self._added():
             self._added_metric(name, value)
         self._sums = Metric("losses", dtypes.float64)
-        self._sums._totals("sums", shape=[3 + len(self.loss_names)])
-        (self._last,) = Metric("last", dtypes.float64)._totals("loss")
+        self._losses, self._counts = self._sums._totals("losses", "counts", shape=[2])
+        """Over samples, and over batches."""
+        self._last, *self._parts = self._sums._totals("last", *["part"] * (len(self.loss_names) - 1))
 
     def _listed(self, given: Any) -> list[list[Any]]:
         if not isinstance(given := given or [], list | tuple | dict):
@@ -97,13 +98,14 @@ class Objective:
             return [list(given)] * len(self.losses)
         return [as_list([] if item is None else item) for item in per_output(given, self.model.output_names, "metrics")]
 
+    def takes_classes(self, place: int) -> bool:
+        return getattr(self.losses[place], "fn", None) is losses.sparse_categorical_crossentropy
+
     def _metric(self, identifier: Any, place: int, is_weighted: bool) -> Metric:
         if isinstance(identifier, str) and identifier in _SHORT:
             name, function = _SHORT[identifier], getattr(self.losses[place], "fn", None)
             binary = self.model.outputs[place].shape.as_list()[-1:] == [1] or function is losses.binary_crossentropy
-            found: Any = _BY_OUTPUT[name][
-                0 if binary else 1 if function is losses.sparse_categorical_crossentropy else 2
-            ]
+            found: Any = _BY_OUTPUT[name][0 if binary else 1 if self.takes_classes(place) else 2]
         else:
             found = metrics.get(identifier)
             name = getattr(found, "name", None) or getattr(found, "__name__", type(found).__name__)
@@ -147,12 +149,11 @@ class Objective:
                 mask = convert(math.cast(mask, dtypes.float32))
                 weight = mask if weight is None else losses._weighted(mask, weight)
             each.append(_weighted_loss(self.losses[place], target, output, weight))
+            target = math.cast(target, output.dtype)
+            if mask is None and releases.KERAS_TRAINS_IN_ITS_FIRST_FORM:  # A batch's single score counts by its size.
+                mask = constants.ones(arrays.shape(output)[:1])
             for _, is_weighted, metric in (entry for entry in self._scoring if entry[0] == place):
-                given = weight if is_weighted else mask
-                if (
-                    given is None and releases.KERAS_TRAINS_IN_ITS_FIRST_FORM
-                ):  # A batch's single score counts by its size.
-                    given = constants.ones(arrays.shape(output)[:1])
+                given = weight if is_weighted and weight is not None else mask
                 updates.append(metric.update_state(target, output, **{} if given is None else {"sample_weight": given}))
         for name, value in self._added():
             metric = self._added_metric(name, value)
@@ -166,17 +167,19 @@ class Objective:
         ]
         loss = sum((math.cast(term, terms[0].dtype) for term in terms[1:]), terms[0])
         wide, *parts = (math.cast(x, dtypes.float64) for x in [loss, *each[: len(self.loss_names) - 1]])
-        if releases.KERAS_TRAINS_IN_ITS_FIRST_FORM:
-            sums = [wide * size, size, size, wide * size, *(part * size for part in parts)]
-        else:
-            sums = [wide * size, size, constants.constant(1, dtypes.float64), wide, *parts]
-        updates += [self._sums._add(convert(sums)), self._last.assign(wide, read_value=False)]
+        share = size if releases.KERAS_TRAINS_IN_ITS_FIRST_FORM else constants.constant(1, dtypes.float64)
+        counts = convert([size, share])
+        added = [(self._losses, wide * counts), (self._counts, counts)]
+        added += [(total, part * share) for total, part in zip(self._parts, parts, strict=True)]
+        updates += [total.assign_add(amount, read_value=False) for total, amount in added]
+        updates.append(self._last.assign(wide, read_value=False))
         return loss, [update for update in updates if update is not None]
 
     def results(self) -> list[Any]:
-        """The last batch's loss, the mean loss of the samples, the mean losses of the batches, and the metrics."""
-        sums = convert(self._sums.variables[0])
-        found = [convert(self._last), math.div_no_nan(sums[0], sums[1]), math.div_no_nan(sums[3:], sums[2])]
+        """The last batch's loss, the mean loss over samples and over batches, and then all the rest of `names`."""
+        parts = [math.div_no_nan(part, self._counts[1]) for part in self._parts]
+        found = [convert(self._last), math.div_no_nan(self._losses, self._counts)]
+        found += [math.cast(part, backend.floatx()) for part in parts]
         return found + [convert(metric.result()) for metric in self.metrics.values()]
 
     def zeroed(self, after: list[Any]) -> list[Any]:

@@ -158,10 +158,10 @@ class Steps:
         assert self.objective is not None
         run, engine = self._reader(resets)()
         with engine.expecting(None):
-            last, by_samples, (by_steps, *others), *metrics = run()
+            last, (by_samples, by_steps), *others = run()
         if resets:
             self.objective.reset_unusual()
         narrow = dtypes.base(backend.floatx()).numpy.type
         first = narrow(last) if loss == "last" else np.float64(by_samples if loss == "samples" else by_steps)
-        values = [first, *map(narrow, others), *(np.array(value)[()] for value in metrics)]
+        values = [first, *(np.array(value)[()] for value in others)]
         return dict(zip(self.objective.names, values, strict=True))
