@@ -123,6 +123,12 @@ def test_requirements_are_sought_up_to_the_top_of_the_repository(chosen):
     assert chosen("", {"a/.git/HEAD": ""}, "a/b/run.py") == "1.15 the default"
 
 
+def test_a_folder_that_is_named_for_2_decides_what_the_code_leaves_open(chosen):
+    files = {"tf2/rnn.py": TF + "tf.keras.layers.LSTMCell(3)", "tf2/old.py": TF + "tf.Session()"}
+    assert chosen("", files, "tf2/rnn.py") == "2.0 since it lies in the folder tf2"
+    assert chosen("", files, "tf2/old.py").startswith("1.15")
+
+
 def test_only_the_modules_that_the_program_reaches_count(chosen):
     files = {
         "package/__init__.py": "from . import broken, shim",

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from stillflow.core import releases
-from stillflow.launch.evidence import Evidence
+from stillflow.launch.evidence import VERSION_2, Evidence
 from stillflow.launch.reading import shown
 
 _FILES = ("requirements*.txt", "environment.y*ml", "Pipfile", "pyproject.toml", "setup.cfg", "setup.py")
@@ -17,6 +17,7 @@ _CLAUSE = r"(===?|~=|[<>]=?|=|\^)\s*v?(\d+)(?:\.(\d+))?(?:\.(\d+))?[\w.*]*"
 _REQUIREMENT = (
     rf"(?i)(?<![\w.-])tensorflow(?:[-_][cg]pu)?\"?\s*(?:=\s*[\"'])?(?:(?<=[\"'])\d[\d.]*|(?:{_CLAUSE}[\s,]*)+)"
 )
+_NAMED_FOR_2 = r"(?i)(?<![a-z])(tf|tensorflow)[-_ ]?v?2(?![0-9a-z])"
 _MAGIC = r"%\s*tensorflow_version\s+([12])"
 
 
@@ -62,10 +63,13 @@ def statements(source: bytes, file: str) -> list[Evidence]:
 
 
 def pins(folders: Sequence[Path]) -> Iterator[Evidence]:
-    """What the lists of requirements in these folders say, nearest first."""
+    """What the lists of requirements in these folders say, nearest first. Last comes a folder named like `tf2`."""
     for folder in folders:
         with contextlib.suppress(OSError):
             names = sorted(os.listdir(folder), key=lambda name: (len(name), name))
             for file in (folder / name for pattern in _FILES for name in fnmatch.filter(names, pattern)):
                 for number, line in _lines(file.read_bytes() if file.is_file() else b""):
                     yield from _required(line.partition("#")[0], f"{shown(str(file))}:{number}")
+    for folder in folders:
+        if re.search(_NAMED_FOR_2, folder.name):
+            yield Evidence(VERSION_2, f"it lies in the folder {folder.name}")
