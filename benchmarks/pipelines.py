@@ -66,6 +66,28 @@ def examples(path):
     return tf.data.TFRecordDataset(path).map(parse).shuffle(1000).batch(128)
 
 
+def augmented():
+    def distort(image):
+        image = tf.image.resize_image_with_crop_or_pad(tf.cast(image, tf.float32), 40, 40)
+        image = tf.image.random_flip_left_right(tf.random_crop(image, [32, 32, 3]))
+        image = tf.image.random_contrast(tf.image.random_brightness(image, 63), 0.2, 1.8)
+        return tf.image.per_image_standardization(image)
+
+    images = RANDOM.randint(255, size=(10000, 32, 32, 3), dtype=np.uint8)
+    return Dataset.from_tensor_slices(images).repeat(2).map(distort).batch(128)
+
+
+def photographs():
+    def load(contents):
+        return tf.image.resize_images(tf.image.decode_jpeg(contents, 3), [224, 224]) / 255
+
+    files = []
+    for height, width in RANDOM.randint(300, 500, size=(20, 2)):
+        shapes = tf.image.resize_images(RANDOM.rand(30, 30, 3) * 235, [int(height), int(width)])
+        files.append(tf.image.encode_jpeg(tf.cast(shapes + RANDOM.rand(height, width, 1) * 20, tf.uint8), quality=85))
+    return Dataset.from_tensor_slices(tf.get_default_session().run(files)).repeat(40).map(load).batch(32)
+
+
 def generated():
     rows = RANDOM.rand(30000, 20)
     return Dataset.from_generator(lambda: iter(rows), tf.float32, [20]).batch(32)
@@ -110,6 +132,8 @@ def main(adult, word=""):
             "narrow arrays, shuffled": lambda: arrays(30000, 14, 30000, 32, 5),
             "wide arrays, shuffled": lambda: arrays(60000, 784, 10000, 128, 3),
             "arrays of images, mapped": mapped_images,
+            "small images, augmented": augmented,
+            "JPEG images, decoded and resized": photographs,
         }
         for name, make in pipelines.items():
             if word in name:

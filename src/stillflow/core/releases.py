@@ -79,6 +79,10 @@ STATES_ARE_TUPLES = Behaviour(first=(0, 11))
 CELLS_OWN_THEIR_WEIGHTS = Behaviour(first=(1, 2))
 CALLS_ARE_CONVERTED = Behaviour(first=(1, 14))
 """AutoGraph converts the `call` of a program's own layers."""
+ADJUSTED_IMAGES_KEEP_THEIR_DTYPE = Behaviour(first=(1, 15))
+"""`per_image_standardization` and `adjust_gamma` convert integers to the scale of floats, and back."""
+OVERLAP_AT_THE_THRESHOLD_SUPPRESSES = Behaviour(first=(1, 15))
+CENTRAL_MARGINS_ARE_UNIT_FRACTIONS = Behaviour(last=(1, 0))
 UPSAMPLING_IS_CENTRED = Behaviour(first=(1, 15))
 CONTRIB_HAS_OWN_LAYERS = Behaviour(last=(0, 12))
 """The functions of `contrib.layers` do not yet call `tf.layers`."""

@@ -1,4 +1,4 @@
-"""Images as PNG and sound as WAV."""
+"""Sound as WAV."""
 
 import io
 import wave
@@ -6,15 +6,6 @@ import wave
 import numpy as np
 
 from stillflow.core.spec import Array
-
-
-def png(pixels: Array) -> bytes:
-    """Of bytes in rows, columns and one to four channels."""
-    from PIL import Image
-
-    stored = io.BytesIO()
-    Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(stored, "PNG")
-    return stored.getvalue()
 
 
 def wav(frames: Array, sample_rate: float) -> bytes:

@@ -11,6 +11,7 @@ from stillflow.core import dtypes
 from stillflow.core.registry import Guard, OpDef
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.formats import media
+from stillflow.formats.images import png
 
 _RED = np.array([255, 0, 0, 255], np.uint8)
 _NEARLY_ZERO = 1e-6
@@ -56,7 +57,7 @@ def _stretched(image: Array, bad_color: Array) -> Array:
 
 def _images(xp: ArrayModule, tag: Array, images: Array, *, max_images: int = 3, bad_color: Array = _RED) -> bytes:
     sizes = dict(zip(("height", "width", "colorspace"), images.shape[1:], strict=True))
-    encoded = (media.png(_stretched(image, bad_color)) for image in images[:max_images])
+    encoded = (png(_stretched(image, bad_color)) for image in images[:max_images])
     return _numbered(tag, "image", max_images, (sizes | {"encoded_image_string": data} for data in encoded))
 
 
@@ -115,7 +116,7 @@ def _as_bytes(images: Array) -> Array:
 
 
 def _image_list(xp: ArrayModule, images: Array) -> Array:
-    return np.array([b"%d" % images.shape[2], b"%d" % images.shape[1], *map(media.png, _as_bytes(images))], object)
+    return np.array([b"%d" % images.shape[2], b"%d" % images.shape[1], *map(png, _as_bytes(images))], object)
 
 
 def _sound_list_shape(sounds: Spec, sample_rate: Spec) -> Spec:

@@ -84,6 +84,10 @@ def _elementwise(call: Call) -> list[Array]:
 
 def _select(call: Call) -> list[Array]:
     condition, first, second = map(call.column, range(3))
+    if condition.ndim == 1 < first.ndim:
+        result = second.copy()
+        result[condition] = first[condition]
+        return [result]
     return [np.where(condition.reshape(*condition.shape, *[1] * (first.ndim - condition.ndim)), first, second)]
 
 
@@ -143,6 +147,31 @@ def _split_strings(call: Call) -> list[Array] | None:
     return [*own, np.column_stack([np.ones_like(lengths), lengths])]
 
 
+def _windows(call: Call) -> list[Array] | None:
+    """Slices of one size from different places, as random crops are."""
+    x, begin, size = call.column(0), *call.arrays[1:]
+    if call.stacked[2] or (size < 0).any() or (begin < 0).any() or (begin + size > x.shape[1:]).any():
+        return None
+    windows = np.lib.stride_tricks.sliding_window_view(x, size.tolist(), tuple(range(1, x.ndim)))
+    return [windows[(np.arange(call.count), *begin.T)]]
+
+
+def _adjust(call: Call) -> list[Array]:
+    return call.run(call.column(0), call.column(1).reshape(-1, *[1] * call.rank()))
+
+
+def _resize(call: Call) -> list[Array]:
+    (resized,) = call.run(call.arrays[0].reshape(-1, *call.arrays[0].shape[2:]), *call.arrays[1:])
+    return [resized.reshape(call.count, *call.outputs[0].shape)]
+
+
+def _project(call: Call) -> list[Array]:
+    images = call.column(0)
+    transforms = np.broadcast_to(call.column(1), (*images.shape[:2], 8)).reshape(-1, 8)
+    (moved,) = call.run(images.reshape(-1, *images.shape[2:]), transforms, call.arrays[2])
+    return [moved.reshape(call.count, *call.outputs[0].shape)]
+
+
 def _with_axis(position: int) -> Rule:
     return lambda call: call.run(*(_later(x) if i == position else x for i, x in enumerate(call.arrays)))
 
@@ -162,6 +191,9 @@ _ITEM_OPS, _BINARY_OPS = frozenset(_ITEM_BY_ITEM.split()), frozenset(_BROADCASTI
 
 _FOR_ANY_INPUTS: dict[str, Rule] = {
     **_rules(_BROADCASTING, _elementwise),
+    **_rules("AdjustContrastv2 AdjustHue AdjustSaturation", _adjust),
+    "ImageProjectiveTransformV2": _project,
+    "_Require": lambda call: [call.column(0)] if call.arrays[1].all() else None,
     "Select": _select,
     "StringJoin": _elementwise,
     "Substr": lambda call: None if any(call.stacked[1:]) or call.rank(1) else call.run(*call.arrays),
@@ -181,6 +213,8 @@ _FOR_THE_FIRST_INPUT: dict[str, Rule] = {
     **_rules("Sum Mean Prod Max Min All Any ArgMax ArgMin Cumsum ReverseV2", _with_axis(1)),
     **_rules("Pad PadV2 MirrorPad", lambda call: call.run(call.arrays[0], _in_front(call, 1, 0), *call.arrays[2:])),
     **_rules("StringSplit StringSplitV2", _split_strings),
+    **_rules("RGBToHSV HSVToRGB", lambda call: call.run(*call.arrays)),
+    **_rules("ResizeBilinear ResizeNearestNeighbor ResizeBicubic ResizeArea ScaleAndTranslate", _resize),
     "SplitV": _with_axis(2),
     "OneHot": lambda call: call.run(*call.arrays, axis=_later(call.op.attrs["axis"])),
     "Unpack": lambda call: call.run(*call.arrays, axis=_later(call.op.attrs["axis"])),
@@ -242,6 +276,8 @@ class Batch:
     def _at_once(self, op: Operation, arrays: list[Array], stacked: list[bool]) -> list[Array] | None:
         if Uneven in map(type, arrays):
             return _end_to_end(op, arrays, stacked)
+        if op.type == "Slice" and stacked[1]:
+            return _windows(Call(op, self.count, arrays, stacked, []))
         parameters = op.definition.parameters_for(len(arrays))
         if any(parameter.static and flag for parameter, flag in zip(parameters, stacked, strict=True)):
             return None

@@ -11,7 +11,9 @@ OUT_OF_REACH = re.compile(
     r"|feed|Debug|Sdca|^(Ordered)?Map[A-Z]|^Batch(Matrix|I?FFT|Chol|Self|Svd|Norm)|Ragged|Unicode|Stateful|Optional"
     r"|Reader.*State"
 )
-WANTED_ANYWAY = re.compile(r"SparseFeatureCross|Iterator(V2|GetNext|ToStringHandle|FromStringHandleV2)$")
+WANTED_ANYWAY = re.compile(
+    r"SparseFeatureCross|ImageProjective|Iterator(V2|GetNext|ToStringHandle|FromStringHandleV2)$"
+)
 
 
 def argument(arg):
@@ -33,6 +35,7 @@ def attribute(attr):
 
 core = set(op_def_registry.get_registered_ops())
 importlib.import_module("tensorflow.contrib.layers")
+importlib.import_module("tensorflow.contrib.image")
 for name, op in sorted(op_def_registry.get_registered_ops().items()):
     if (name in core and not OUT_OF_REACH.search(name)) or WANTED_ANYWAY.match(name):
         parts = map(argument, op.input_arg), map(argument, op.output_arg), map(attribute, op.attr)

@@ -7,6 +7,7 @@ from stillflow.api.graph_import import (  # noqa: F401
     composites,
     file_ops,
     fused_gradients,
+    image_ops,
     primitives,
     queue_ops,
     sparse_ops,

@@ -5,6 +5,7 @@ from typing import Any
 
 from stillflow.api import arrays
 from stillflow.api.arguments import counting
+from stillflow.api.image.resizing import resize_bilinear
 from stillflow.api.keras import spatial
 from stillflow.api.keras.input_spec import InputSpec
 from stillflow.api.keras.layer import BuiltIn, sizes_of
@@ -129,27 +130,22 @@ class UpSampling(Spatial):
         self._keep(locals())
 
     def call(self, inputs: Any) -> Any:
+        factors = numbers(self.size, self.rank, "size")
         with counting(8):
-            for axis, factor in zip(self._axes, numbers(self.size, self.rank, "size"), strict=True):
+            if self.interpolation == "bilinear":
+                return self._interpolated(inputs, factors)
+            for axis, factor in zip(self._axes, factors, strict=True):
                 sizes = sizes_of(inputs)
                 sizes[axis] *= factor
-                copies = [inputs] * factor if self.interpolation == "nearest" else _between(inputs, axis, factor)
-                inputs = arrays.reshape(arrays.stack(copies, axis + 1), sizes)
+                inputs = arrays.reshape(arrays.stack([inputs] * factor, axis + 1), sizes)
         return inputs
 
-
-def _between(x: Any, axis: int, factor: int) -> list[Any]:
-    """The input at `factor` offsets of less than a cell. They are centred on the cell, or once started there."""
-
-    def part(start: int | None, stop: int | None) -> Any:
-        return x[(*[slice(None)] * axis, slice(start, stop))]
-
-    offsets = [
-        (step + 0.5) / factor - 0.5 if releases.UPSAMPLING_IS_CENTRED else step / factor for step in range(factor)
-    ]
-    rise = arrays.concat([part(1, None), part(-1, None)], axis) - x
-    fall = x - arrays.concat([part(None, 1), part(None, -1)], axis)
-    return [x + (fall if offset < 0 else rise) * offset for offset in offsets]
+    def _interpolated(self, inputs: Any, factors: Any) -> Any:
+        moves = self.data_format == "channels_first"
+        images = arrays.transpose(inputs, [0, 2, 3, 1]) if moves else inputs
+        size = [length * factor for length, factor in zip(sizes_of(images)[1:3], factors, strict=True)]
+        images = resize_bilinear(images, size, half_pixel_centers=bool(releases.UPSAMPLING_IS_CENTRED))
+        return arrays.transpose(images, [0, 3, 1, 2]) if moves else images
 
 
 for _rank in 1, 2, 3:

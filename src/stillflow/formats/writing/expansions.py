@@ -141,6 +141,12 @@ def _below_limit(count: Tensor, *, limit: int) -> None:
     theirs("CountUpTo", copy, outputs=[Spec(kind, ())], limit=limit)
 
 
+def _sample_crop(size: Tensor, *inputs: Tensor, **attrs: Any) -> None:
+    outputs = [Spec(size.spec.dtype, (3,)), Spec(size.spec.dtype, (3,)), Spec(dtypes.float32, (1, 1, 4))]
+    begin = theirs("SampleDistortedBoundingBoxV2", size, *inputs, outputs=outputs, **attrs)
+    apply("Pack", *begin.op.outputs[:2], axis=0)
+
+
 _RULES: dict[str, Rule] = {
     "_BelowLimit": _below_limit,
     "Assert": _assert,
@@ -168,6 +174,7 @@ _RULES: dict[str, Rule] = {
     "_Require": lambda x, holds, first, second, *, complaint: _checked(x, holds, complaint, first, second),
     "_RowOrder": lambda rows: cast(_order(_row_keys(rows)), dtypes.int64),
     "_RowRanks": _row_ranks,
+    "_SampleCrop": _sample_crop,
     "_SortedIds": lambda ids: _checked(
         ids, ids >= join(np.zeros(1, ids.spec.dtype.numpy), ids)[:-1], "segment ids must be sorted and not negative"
     ),
