@@ -17,7 +17,8 @@ def executing_eagerly() -> bool:
 @export("enable_eager_execution", "contrib.eager.enable_eager_execution")
 def enable_eager_execution(config: Any = None, device_policy: Any = None, execution_mode: Any = None) -> None:
     """Makes ops run at once from now on. The config is read as a session reads it."""
-    refuse(device_policy=device_policy, execution_mode=execution_mode or None)
+    # Tensors always move between devices as needed, which is DEVICE_PLACEMENT_SILENT.
+    refuse(device_policy=None if device_policy == 2 else device_policy, execution_mode=execution_mode or None)
     if not releases.EAGER_EXECUTION and (built := get_real_graph().get_operations()):
         raise ValueError(
             f"tf.enable_eager_execution must be called at program startup, before any op is built: {built[0].origin}"

@@ -86,6 +86,8 @@ CENTRAL_MARGINS_ARE_UNIT_FRACTIONS = Behaviour(last=(1, 0))
 UPSAMPLING_IS_CENTRED = Behaviour(first=(1, 15))
 CONTRIB_HAS_OWN_LAYERS = Behaviour(last=(0, 12))
 """The functions of `contrib.layers` do not yet call `tf.layers`."""
+SLIM_HAS_ITS_OWN_LOOPS = Behaviour(last=(0, 12))
+"""Its evaluation runs the initial op, and a global step of None means the default one."""
 BATCH_NORM_IS_FUSED = Behaviour(first=(1, 4))
 KERAS_OPTIMIZERS_HAVE_THEIR_FIRST_FORM = Behaviour(last=(1, 13))
 KERAS_TRAINS_IN_ITS_FIRST_FORM = Behaviour(last=(1, 12))
