@@ -6,23 +6,15 @@ The top level is one tree or the other, as the release says. Most private paths 
 """
 
 import functools
-import importlib
 import re
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar
 
-from stillflow.api import _internal_paths, history
+from stillflow.api import _internal_paths, _sources, history
 from stillflow.core import releases
 
 _T = TypeVar("_T")
-
-# Modules are imported only until the wanted name has been declared: these first, since most programs need them.
-_COMMON = (
-    "framework constants math reductions arrays session indexing linalg random variables state initializers "
-    "variable_scope nn cross_entropy losses gradients clipping train.optimizers"
-)
 
 V1, V2 = "compat.v1.", "compat.v2."
 _TREE = re.compile(r"(compat\.v[12]\.)*")
@@ -68,33 +60,26 @@ def named(function: _T, doc: str, *paths: str) -> _T:
     return publish(function, *paths)
 
 
-@functools.cache
-def _other_sources() -> list[str]:
-    root = Path(__file__).parent
-    return sorted(".".join(path.relative_to(root).with_suffix("").parts) for path in root.rglob("[!_]*.py"))
-
-
-def _sources(path: str) -> Iterator[str]:
-    """After the common modules come those that share most words with the path."""
-    yield from _COMMON.split()
-    words = set(re.split(r"[._]", path.lower().replace("python.", "internals.")))
-    yield from sorted(_other_sources(), key=lambda source: -len(words.intersection(re.split(r"[._]", source))))
-
-
 def _declare_until(*paths: str) -> bool:
     """Imports modules until one of the paths has been declared."""
-    for source in _sources(".".join(paths)):
-        if any(path in _names or path in _packages for path in paths):
-            return True
-        importlib.import_module(f"{__package__}.{source}")
-    return any(path in _names or path in _packages for path in paths)
+
+    def found() -> bool:
+        return any(path in _names or path in _packages for path in paths)
+
+    if _sources.unread() and not found():
+        _packages.update(filter(_sources.is_package, paths))
+        for source in _sources.likeliest_first(paths):
+            if found():
+                return True
+            _sources.load(source)
+    return found()
 
 
 @functools.cache
 def _declare_v2() -> None:
-    for source in _other_sources():
+    for source in list(_sources.unread()):
         if source.startswith("v2."):
-            importlib.import_module(f"{__package__}.{source}")
+            _sources.load(source)
 
 
 def all_names() -> dict[str, Any]:
