@@ -12,7 +12,6 @@ from stillflow.api.rearranging import setdiff1d
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.apply import apply, convert, index_tensor
-from stillflow.core.errors import UnsupportedError
 from stillflow.core.graph import op_scope
 from stillflow.core.tensor import Tensor
 from stillflow.ops import common, operators
@@ -107,7 +106,7 @@ def _as_matrix(x: Tensor, summed: Any) -> tuple[Tensor, Tensor]:
     return matrix, parts[0]
 
 
-@export("matrix_transpose", "linalg.transpose", "linalg.matrix_transpose")
+@export("matrix_transpose", "linalg.transpose", "linalg.matrix_transpose", "batch_matrix_transpose")
 def matrix_transpose(a: TensorLike, name: str = "matrix_transpose", conjugate: bool = False) -> Any:
     """Swaps the last two axes."""
     with op_scope(name, "matrix_transpose", a):
@@ -122,7 +121,7 @@ def adjoint(matrix: TensorLike, name: str | None = None) -> Any:
         return matrix_transpose(matrix, conjugate=True)
 
 
-@export("matrix_diag", "linalg.diag")
+@export("matrix_diag", "linalg.diag", "batch_matrix_diag")
 def matrix_diag(
     diagonal: TensorLike,
     name: str | None = "diag",
@@ -141,7 +140,7 @@ def _unless(default: int, value: TensorLike) -> Any:
     return None if isinstance(value, int | float) and value == default else value
 
 
-@export("matrix_diag_part", "linalg.diag_part")
+@export("matrix_diag_part", "linalg.diag_part", "batch_matrix_diag_part")
 def matrix_diag_part(
     input: TensorLike, name: str | None = "diag_part", k: TensorLike = 0, padding_value: Any = 0
 ) -> Any:
@@ -150,7 +149,25 @@ def matrix_diag_part(
     return apply("MatrixDiagPart", input, name=name)
 
 
-@export("matrix_band_part", "linalg.band_part")
+@export("matrix_set_diag", "linalg.set_diag", "batch_matrix_set_diag")
+def matrix_set_diag(input: TensorLike, diagonal: TensorLike, name: str | None = "set_diag", k: TensorLike = 0) -> Any:
+    """The matrices with new main diagonals."""
+    refuse(k=_unless(0, k))
+    with op_scope(name, "MatrixSetDiag", input, diagonal) as scope:
+        x = convert(input, name="input")
+        diagonal = convert(diagonal, x.dtype, "diagonal")
+        with counting(1):
+            old = matrix_diag_part(x)
+            old.shape.assert_is_compatible_with(diagonal.shape)
+            shape = arrays.shape(x)
+            padding = constants.zeros(common.join(shape[:-2], [shape[-2] - arrays.shape(old)[-1]]), x.dtype)
+            rows = common.reshape_like(arrays.concat([diagonal, padding], -1), x[..., 0])
+            result = apply("SelectV2", eye(shape[-2], shape[-1], dtype=bool), rows[..., None], x, name=scope)
+            result.set_shape(x.shape)
+            return result
+
+
+@export("matrix_band_part", "linalg.band_part", "batch_matrix_band_part")
 def matrix_band_part(input: TensorLike, num_lower: TensorLike, num_upper: TensorLike, name: str | None = None) -> Any:
     """Zeroes all but so many diagonals below and above the main one. A negative number keeps all."""
     return apply("MatrixBandPart", input, num_lower, num_upper, name=name)
@@ -218,18 +235,18 @@ def norm(
     keepdims = either("keepdims", keepdims, "keep_dims", keep_dims, default=False)
     axes = None if axis is None else as_list(axis)
     of_matrix = axes is not None and len(axes) == 2
-    if of_matrix and ord == 2:
-        raise UnsupportedError("stillflow has no spectral norm")
     if not (
-        ord in ("euclidean", "fro", 1, python_math.inf)
+        ord in ("euclidean", "fro", 1, 2, python_math.inf)
         if of_matrix
         else ord == "euclidean" or (not isinstance(ord, str) and ord > 0)
     ):
         raise ValueError(f"{ord!r} is not a {'matrix' if of_matrix else 'vector'} norm")
     with op_scope(name, "norm", tensor):
         x = convert(tensor)
-        if ord in ("euclidean", "fro", 2):
-            result = math.sqrt(reductions.reduce_sum(x * x, axes, True))
+        if axes and of_matrix and ord == 2:
+            result = _spectral_norm(x, axes)
+        elif ord in ("euclidean", "fro", 2):
+            result = math.sqrt(reductions.reduce_sum(x * conj(x), axes, True))
         elif axes and of_matrix:
             summed, maximized = axes if ord == 1 else axes[::-1]
             result = reductions.reduce_max(reductions.reduce_sum(abs(x), summed, True), maximized, True)
@@ -237,7 +254,18 @@ def norm(
             result = (reductions.reduce_sum if ord == 1 else reductions.reduce_max)(abs(x), axes, True)
         else:
             result = math.power(reductions.reduce_sum(math.power(abs(x), ord), axes, True), 1 / ord)
+        result = math.cast(result, x.dtype)
         return result if keepdims else arrays.squeeze(result, axes)
+
+
+def _spectral_norm(x: Tensor, axes: list[int]) -> Any:
+    last = index_tensor(axes) % arrays.rank(x)
+    order = common.join(setdiff1d(constants.range_(arrays.rank(x)), last).out, last)
+    values = apply("Svd", arrays.transpose(x, order), compute_uv=False, full_matrices=False)[0]
+    result = arrays.transpose(values[..., :1, None], apply("InvertPermutation", order))
+    if (dims := x.spec.dims) is not None:
+        result.set_shape([1 if axis in axes or axis - len(dims) in axes else size for axis, size in enumerate(dims)])
+    return result
 
 
 @export("linalg.normalize")

@@ -24,7 +24,7 @@ def _paths(names: str) -> list[str]:
 
 
 def _unary(op_type: str, doc: str, names: str) -> Callable[..., Tensor]:
-    takes_sparse = op_type in ("Neg", "Abs", "Sign", "Square", "Sqrt", "Tanh", "Erf")
+    takes_sparse = op_type in ("Neg", "Sign", "Square", "Sqrt", "Tanh", "Erf")
 
     def function(x: TensorLike, name: str | None = None) -> Any:
         if type(x) is SparseTensor and takes_sparse:
@@ -43,7 +43,6 @@ def _binary(op_type: str, doc: str, names: str) -> Callable[..., Tensor]:
 
 
 _unary("Neg", "-x", "negative .neg")
-_unary("Abs", "|x|", "abs")
 _unary("Sign", "-1, 0 or 1", "sign")
 square = _unary("Square", "x * x", "square")
 sqrt = _unary("Sqrt", "The square root", "sqrt")
@@ -101,6 +100,15 @@ div_no_nan = named(
     "div_no_nan",
     "math.divide_no_nan",
 )
+
+
+@export(*_paths("abs"), "complex_abs")
+def abs_(x: TensorLike, name: str | None = None) -> Any:
+    """|x|, element by element. It is real for complex numbers too."""
+    if type(x) is SparseTensor:
+        return x.with_values(abs_(x.values, name))
+    with op_scope(name, "Abs", x) as scope:
+        return operators.absolute(convert(x, name="x"), scope)
 
 
 @export(*_paths("divide"))
@@ -232,6 +240,8 @@ _caster("to_float", dtypes.float32, "ToFloat")
 _caster("to_double", dtypes.float64, "ToDouble")
 _caster("to_int32", dtypes.int32, "ToInt32")
 _caster("to_int64", dtypes.int64, "ToInt64")
+_caster("to_complex64", dtypes.complex64, "ToComplex64")
+_caster("to_complex128", dtypes.complex128, "ToComplex128")
 
 
 @export("check_numerics", "debugging.check_numerics")

@@ -30,7 +30,7 @@ def get_seed(op_seed: int | None) -> tuple[int, int] | tuple[None, None]:
     return (0, _MODULUS) if first == second == 0 and releases.ZERO_SEEDS_ARE_REPLACED else (first, second)
 
 
-def _draw(op_type: str, *inputs: TensorLike, seed: int | None, **attrs: Any) -> Any:
+def draw(op_type: str, *inputs: TensorLike, seed: int | None, **attrs: Any) -> Any:
     with graph_of(inputs).as_default():
         first, second = get_seed(seed)
         return apply(op_type, *inputs, seed=first or 0, seed2=second or 0, **attrs)
@@ -48,7 +48,7 @@ def _normal(op_type: str, default_name: str, doc: str, *paths: str) -> Any:
         with op_scope(name, default_name, shape, mean, stddev) as scope:
             shape, dtype = shape_tensor(shape, "shape"), dtypes.base(dtype)
             mean, stddev = convert(mean, dtype, "mean"), convert(stddev, dtype, "stddev")
-            return math.add(_draw(op_type, shape, dtype=dtype, seed=seed) * stddev, mean, scope)
+            return math.add(draw(op_type, shape, dtype=dtype, seed=seed) * stddev, mean, scope)
 
     return named(function, doc, default_name, *paths)
 
@@ -78,14 +78,14 @@ def random_uniform(
         shape = shape_tensor(shape, "shape")
         low, high = convert(minval, dtype, "min"), convert(1 if maxval is None else maxval, dtype, "max")
         if dtype.is_integer:
-            return _draw("RandomUniformInt", shape, low, high, seed=seed, name=scope)
-        return math.add(_draw("RandomUniform", shape, dtype=dtype, seed=seed) * (high - low), low, scope)
+            return draw("RandomUniformInt", shape, low, high, seed=seed, name=scope)
+        return math.add(draw("RandomUniform", shape, dtype=dtype, seed=seed) * (high - low), low, scope)
 
 
 @export("random_shuffle", "random.shuffle")
 def random_shuffle(value: TensorLike, seed: int | None = None, name: str | None = None) -> Any:
     """The rows in a random order."""
-    return _draw("RandomShuffle", value, seed=seed, name=name)
+    return draw("RandomShuffle", value, seed=seed, name=name)
 
 
 @export("multinomial", "random.multinomial")
@@ -99,7 +99,7 @@ def multinomial(
     """Class numbers drawn for each row of unnormalized log-probabilities."""
     with op_scope(name, "multinomial", logits):
         dtype = dtypes.base(output_dtype or dtypes.int64)
-        return _draw("Multinomial", convert(logits, name="logits"), num_samples, output_dtype=dtype, seed=seed)
+        return draw("Multinomial", convert(logits, name="logits"), num_samples, output_dtype=dtype, seed=seed)
 
 
 @export("random.categorical")

@@ -54,17 +54,19 @@ def binary(
 
         return of_input
 
-    rules = (rule(0, of_x), rule(1, of_y)) if of_x and of_y else None
+    rules = (of_x and rule(0, of_x), rule(1, of_y)) if of_y else None
     OpDef(name, "x: T, y: T", shape, kernel, rules, types, fresh=True, **rest)
 
 
-def _special(function: str) -> Rule:
-    def kernel(xp: ArrayModule, x: Array) -> Array:
+def special(function: str) -> Rule:
+    """A kernel that is one of SciPy's special functions."""
+
+    def kernel(xp: ArrayModule, *inputs: Array) -> Array:
         if xp is np:
-            from scipy import special
+            from scipy import special as functions
         else:
-            from jax.scipy import special
-        return getattr(special, function)(x).astype(x.dtype)
+            from jax.scipy import special as functions
+        return getattr(functions, function)(*inputs).astype(inputs[-1].dtype)
 
     return kernel
 
@@ -100,25 +102,21 @@ unary("Cosh", Direct("cosh"), lambda g, x, y: g * apply("Sinh", x))
 unary("Asinh", Direct("arcsinh"), lambda g, x, y: g / apply("Cosh", y))
 unary("Acosh", Direct("arccosh"), lambda g, x, y: g / apply("Sinh", y))
 unary("Atanh", Direct("arctanh"), lambda g, x, y: g / (1 - x * x))
-unary("Erf", _special("erf"), _erf_slope, FLOAT, calls=10)
-unary("Erfc", _special("erfc"), lambda g, x, y: -_erf_slope(g, x, y), FLOAT, calls=10)
-unary("Ndtri", _special("ndtri"), lambda g, x, y: g * math.sqrt(2 * math.pi) * apply("Exp", y * y / 2), FLOAT, calls=10)
-unary("Lgamma", _special("gammaln"), lambda g, x, y: g * apply("Digamma", x), FLOAT, calls=10)
+unary("Erf", special("erf"), _erf_slope, FLOAT, calls=10)
+unary("Erfc", special("erfc"), lambda g, x, y: -_erf_slope(g, x, y), FLOAT, calls=10)
+unary("Ndtri", special("ndtri"), lambda g, x, y: g * math.sqrt(2 * math.pi) * apply("Exp", y * y / 2), FLOAT, calls=10)
+unary("Lgamma", special("gammaln"), lambda g, x, y: g * apply("Digamma", x), FLOAT, calls=10)
 unary("Floor", Direct("floor"), None, FLOAT)
 unary("Ceil", Direct("ceil"), None, FLOAT)
 unary("Rint", Direct("rint"), None, FLOAT)
 unary("Round", Direct("rint"), None, FLOAT)
 unary("Conj", Direct("conj"), lambda g, x, y: conj(g), COMPLEX)
 unary("LogicalNot", Direct(operator.invert), None, BOOLEAN)
-unary("Digamma", _special("digamma"), lambda g, x, y: g * apply("Polygamma", x * 0 + 1, x), FLOAT, calls=10)
+unary("Digamma", special("digamma"), lambda g, x, y: g * apply("Polygamma", x * 0 + 1, x), FLOAT, calls=10)
 
 
 def _polygamma(xp: ArrayModule, order: Array, x: Array) -> Array:
-    if xp is np:
-        from scipy import special
-    else:
-        from jax.scipy import special
-    return special.polygamma(order.astype(np.int32), x).astype(x.dtype)
+    return special("polygamma")(xp, order.astype(np.int32), x)
 
 
 binary("Polygamma", _polygamma, lambda g, a, x, z: g * 0, lambda g, a, x, z: g * apply("Polygamma", a + 1, x), FLOAT)

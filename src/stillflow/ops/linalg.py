@@ -1,4 +1,4 @@
-"""Matrix products, diagonals and decompositions."""
+"""Matrix products and diagonals."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from stillflow.core.dims import Dim, Dims
 from stillflow.core.registry import OpDef
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.core.tensor import Operation, Tensor
-from stillflow.ops.common import like_first, reshape_like, shape_of, total
+from stillflow.ops.common import reshape_like, shape_of, total
 from stillflow.ops.elementwise import conj
 
 
@@ -104,12 +104,12 @@ OpDef(
 )
 
 
-def _matrix_dims(x: Spec) -> Dims:
+def matrix_dims(x: Spec) -> Dims:
     dims_.check_min_rank(x.dims, 2, "the input")
     return x.dims
 
 
-def _shorter_side(dims: tuple[Dim, ...]) -> Dim:
+def shorter_side(dims: tuple[Dim, ...]) -> Dim:
     rows, columns = dims[-2:]
     return None if rows is None or columns is None else min(rows, columns)
 
@@ -138,7 +138,7 @@ OpDef(
 OpDef(
     "MatrixDiagPart",
     "input: T",
-    lambda x: Spec(x.dtype, (dims := _matrix_dims(x)) and (*dims[:-2], _shorter_side(dims))),
+    lambda x: Spec(x.dtype, (dims := matrix_dims(x)) and (*dims[:-2], shorter_side(dims))),
     lambda xp, x: x.diagonal(0, -2, -1),
     (_diag_part_gradient,),
 )
@@ -152,20 +152,10 @@ def _band(xp: ArrayModule, x: Array, lower: Array, upper: Array) -> Array:
 OpDef(
     "MatrixBandPart",
     "input: T, num_lower: index, num_upper: index",
-    lambda x, lower, upper: Spec(x.dtype, _matrix_dims(x)),
+    lambda x, lower, upper: Spec(x.dtype, matrix_dims(x)),
     _band,
     (lambda op, grad: apply("MatrixBandPart", grad, *op.inputs[1:]), None, None),
     dtypes.NUMBER | dtypes.BOOLEAN,
     fresh=True,
     calls=14,
 )
-
-
-def _qr_shape(x: Spec) -> list[Spec]:
-    if (dims := _matrix_dims(x)) is None:
-        return [like_first(x), like_first(x)]
-    side = _shorter_side(dims)
-    return [Spec(x.dtype, (*dims[:-1], side)), Spec(x.dtype, (*dims[:-2], side, dims[-1]))]
-
-
-OpDef("Qr", "input: T", _qr_shape, lambda xp, x: list(np.linalg.qr(x)), types=dtypes.FLOAT, compiles=False, calls=50)

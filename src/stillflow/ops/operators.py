@@ -69,6 +69,10 @@ def modulo(x: Any, y: Any, name: str | None = None) -> Any:
     return apply("Mod" if releases.DIVISION_TRUNCATES else "FloorMod", x, y, name=name)
 
 
+def absolute(x: Tensor, name: str | None = None) -> Any:
+    return apply("ComplexAbs" if x.dtype.is_complex else "Abs", x, name=name or "Abs")
+
+
 def exclusive_or(x: Any, y: Any, name: str) -> Any:
     either, both = apply("LogicalOr", x, y), apply("LogicalAnd", x, y)
     return apply("LogicalAnd", either, apply("LogicalNot", both), name=name)
@@ -90,7 +94,7 @@ divide = operator("div", _divide)
 OPERATORS.update(
     {
         "neg": _op("Neg"),
-        "abs": _op("Abs"),
+        "abs": absolute,
         "invert": _op("LogicalNot"),
         "add": operator("add", _add),
         "sub": operator("sub", _op("Sub")),

@@ -14,9 +14,10 @@ from stillflow.ops import philox
 from stillflow.ops.common import like_first
 
 _CALLS = 110
+_MIXING_KEY = np.uint64(0x02461E293EC8F720)
 
 
-def _sampler(name: str, signature: str, shape: Rule, draw: Rule, **rest: Any) -> None:
+def sampler(name: str, signature: str, shape: Rule, draw: Rule, **rest: Any) -> None:
     """`draw(xp, stream, *inputs, **attrs)` returns the values and how many blocks the run reserves."""
     arity = signature.count(":")
 
@@ -70,9 +71,9 @@ def _truncated_normal(xp: ArrayModule, stream: Array, shape: list[int], *, dtype
 
 
 _SHAPE = "shape: static index"
-_sampler("RandomUniform", _SHAPE, _floats_shape, _uniform)
-_sampler("RandomStandardNormal", _SHAPE, _floats_shape, _normal)
-_sampler("TruncatedNormal", _SHAPE, _floats_shape, _truncated_normal, compiles=False)
+sampler("RandomUniform", _SHAPE, _floats_shape, _uniform)
+sampler("RandomStandardNormal", _SHAPE, _floats_shape, _normal)
+sampler("TruncatedNormal", _SHAPE, _floats_shape, _truncated_normal, compiles=False)
 
 
 def _integers_shape(shape: Spec, low: Spec, high: Spec) -> Spec:
@@ -87,17 +88,21 @@ def _integers(xp: ArrayModule, stream: Array, shape: list[int], low: Array, high
     return philox.integers(bits, low, high).reshape(shape), count * philox.BLOCKS_PER_VALUE
 
 
-_sampler(
+def _ordered_bounds(low: int) -> Guard:
+    return Guard(
+        (low, low + 1),
+        lambda xp, *inputs, **_: (inputs[low] < inputs[low + 1]) | (0 in inputs[0]),
+        lambda *inputs, **_: f"minval must be below maxval, but they are {inputs[low]} and {inputs[low + 1]}",
+    )
+
+
+sampler(
     "RandomUniformInt",
     f"{_SHAPE}, minval: T, maxval: T",
     _integers_shape,
     _integers,
     types=dtypes.INDEX,
-    guard=Guard(
-        (1, 2),
-        lambda xp, shape, low, high, *_, **__: (low < high) | (0 in shape),
-        lambda shape, low, high, *_, **__: f"minval must be below maxval, but they are {low} and {high}",
-    ),
+    guard=_ordered_bounds(1),
 )
 
 
@@ -111,7 +116,7 @@ def _shuffle(xp: ArrayModule, stream: Array, x: Array) -> tuple[Array, int]:
     return x[order], -(-(len(x) - 1) // 4)
 
 
-_sampler("RandomShuffle", "value: T", like_first, _shuffle, compiles=False)
+sampler("RandomShuffle", "value: T", like_first, _shuffle, compiles=False)
 
 
 def _multinomial_shape(logits: Spec, samples: Spec, *, output_dtype: DType) -> Spec:
@@ -130,4 +135,36 @@ def _multinomial(xp: ArrayModule, stream: Array, logits: Array, samples: int, *,
     return classes, width * rows * (samples + -samples % 4) * philox.BLOCKS_PER_VALUE
 
 
-_sampler("Multinomial", "logits: T, num_samples: static scalar", _multinomial_shape, _multinomial, types=dtypes.REAL)
+_LOGITS = "logits: T, num_samples: static scalar"
+sampler("Multinomial", _LOGITS, _multinomial_shape, _multinomial, types=dtypes.REAL)
+
+
+def _stateless(name: str, inputs: tuple[str, str], shape: Rule, draw: Rule, **rest: Any) -> None:
+    """The same sampler, on a stream that follows from a seed. That comes between the two groups of inputs."""
+    place = inputs[0].count(":")
+
+    def shape_rule(*specs: Spec, **attrs: Any) -> Any:
+        dims_.merge(specs[place].dims, (2,))
+        return shape(*specs[:place], *specs[place + 1 :], **attrs)
+
+    def kernel(xp: ArrayModule, *arrays: Array, **attrs: Any) -> Array:
+        first, second = arrays[place].astype(np.int64).astype(np.uint64)
+        zero = xp.zeros(1, np.uint64)
+        mixed = philox.blocks(xp, xp.stack([_MIXING_KEY, second, first]), zero)[0].view(np.uint64)
+        return draw(xp, xp.concatenate([mixed, zero]), *arrays[:place], *arrays[place + 1 :], **attrs)[0]
+
+    OpDef(f"Stateless{name}", ", seed: index,".join(inputs), shape_rule, kernel, fresh=True, calls=2 * _CALLS, **rest)
+
+
+_stateless("RandomUniform", (_SHAPE, ""), _floats_shape, _uniform)
+_stateless("RandomNormal", (_SHAPE, ""), _floats_shape, _normal)
+_stateless("TruncatedNormal", (_SHAPE, ""), _floats_shape, _truncated_normal, compiles=False)
+_stateless(
+    "RandomUniformInt",
+    (_SHAPE, "minval: T, maxval: T"),
+    _integers_shape,
+    _integers,
+    types=dtypes.INDEX,
+    guard=_ordered_bounds(2),
+)
+_stateless("Multinomial", (_LOGITS, ""), _multinomial_shape, _multinomial, types=dtypes.REAL)

@@ -12,25 +12,32 @@ from stillflow.core.registry import Guard, OpDef, Rule
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops.common import swap_last_axes
+from stillflow.ops.elementwise import conj
 
-_TYPES = frozenset({dtypes.float32, dtypes.float64})
+TYPES = frozenset({dtypes.float32, dtypes.float64}) | dtypes.COMPLEX
 
 
 def matmul(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -> Any:
     return apply("BatchMatMulV2", a, b, adj_x=flip_a, adj_y=flip_b)
 
 
-def _square_dims(x: Spec) -> Dims:
+def adjoint(x: Tensor) -> Tensor:
+    return swap_last_axes(conj(x))
+
+
+def square_dims(x: Spec) -> Dims:
     dims_.check_min_rank(x.dims, 2, "the matrix")
     return x.dims and x.dims[:-2] + (dims_.merge_dim(*x.dims[-2:]),) * 2
 
 
-def _square(x: Spec) -> Spec:
-    return Spec(x.dtype, _square_dims(x))
+def square(x: Spec) -> Spec:
+    return Spec(x.dtype, square_dims(x))
 
 
-def _define(name: str, signature: str, shape: Rule, kernel: Rule, gradient: Rule, guard: Guard | None = None) -> None:
-    OpDef(name, signature, shape, kernel, gradient, _TYPES, guard=guard, compiles=False, fresh=True, calls=20)
+def define(
+    name: str, signature: str, shape: Rule, kernel: Rule, gradient: Rule | None, guard: Guard | None = None
+) -> None:
+    OpDef(name, signature, shape, kernel, gradient, TYPES, guard=guard, compiles=False, fresh=True, calls=20)
 
 
 def _factorable(function: Rule, complaint: str) -> Guard:
@@ -50,8 +57,7 @@ def _lower(x: Tensor, share: float) -> Any:
 
 
 def _symmetric(x: Tensor) -> Any:
-    """x + transpose(x)."""
-    return x + swap_last_axes(x)
+    return x + adjoint(x)
 
 
 def _inverse_gradient(op: Operation, grad: Tensor) -> list[Tensor]:
@@ -60,18 +66,26 @@ def _inverse_gradient(op: Operation, grad: Tensor) -> list[Tensor]:
 
 
 def _determinant_gradient(op: Operation, grad: Tensor) -> list[Tensor]:
-    return [(grad * op.outputs[0])[..., None, None] * swap_last_axes(apply("MatrixInverse", op.inputs[0]))]
+    return [(grad * conj(op.outputs[0]))[..., None, None] * adjoint(apply("MatrixInverse", op.inputs[0]))]
+
+
+def _determinant_shape(x: Spec) -> Spec:
+    return Spec(x.dtype, (dims := square_dims(x)) and dims[:-2])
+
+
+def _log_determinant_gradient(op: Operation, of_sign: Tensor | None, grad: Tensor | None) -> list[Tensor | None]:
+    return [None if grad is None else grad[..., None, None] * adjoint(apply("MatrixInverse", op.inputs[0]))]
 
 
 def _solve_shape(matrix: Spec, rhs: Spec, *, adjoint: bool) -> Spec:
-    dims = _square_dims(matrix)
+    dims = square_dims(matrix)
     return Spec(rhs.dtype, dims_.merge(dims and (*dims[:-1], None), rhs.dims))
 
 
 def _solve_gradient(op: Operation, grad: Tensor) -> list[Tensor]:
-    adjoint, solution = op.attrs["adjoint"], op.outputs[0]
-    of_rhs = apply("MatrixSolve", op.inputs[0], grad, adjoint=not adjoint)
-    left, right = (solution, of_rhs) if adjoint else (of_rhs, solution)
+    flipped, solution = op.attrs["adjoint"], op.outputs[0]
+    of_rhs = apply("MatrixSolve", op.inputs[0], grad, adjoint=not flipped)
+    left, right = (solution, of_rhs) if flipped else (of_rhs, solution)
     return [-matmul(left, right, flip_b=True), of_rhs]
 
 
@@ -84,7 +98,7 @@ def _cholesky_gradient(op: Operation, grad: Tensor) -> list[Tensor]:
 
 
 def _eigen_shape(x: Spec) -> list[Spec]:
-    dims = _square_dims(x)
+    dims = square_dims(x)
     return [Spec(x.dtype, dims and dims[:-1]), Spec(x.dtype, dims)]
 
 
@@ -97,37 +111,44 @@ def _eigen_gradient(op: Operation, of_values: Tensor | None, of_vectors: Tensor 
     return [_lower(_symmetric(matmul(vectors, matmul(middle, vectors, flip_b=True))), 0.5)]
 
 
-_INVERTIBLE = _factorable(np.linalg.inv, "Input is not invertible.")
+INVERTIBLE = _factorable(np.linalg.inv, "Input is not invertible.")
 
-_define("MatrixInverse", "input: T", _square, lambda xp, x: np.linalg.inv(x), _inverse_gradient, _INVERTIBLE)
-_define(
+define("MatrixInverse", "input: T", square, lambda xp, x: np.linalg.inv(x), _inverse_gradient, INVERTIBLE)
+define(
     "MatrixDeterminant",
     "input: T",
-    lambda x: Spec(x.dtype, (dims := _square_dims(x)) and dims[:-2]),
+    _determinant_shape,
     lambda xp, x: np.linalg.det(x),
     _determinant_gradient,
 )
-_define(
+define(
+    "LogMatrixDeterminant",
+    "input: T",
+    lambda x: [_determinant_shape(x), _determinant_shape(x)],
+    lambda xp, x: [part.astype(x.dtype) for part in np.linalg.slogdet(x)],
+    _log_determinant_gradient,
+)
+define(
     "MatrixSolve",
     "matrix: T, rhs: T",
     _solve_shape,
-    lambda xp, matrix, rhs, *, adjoint: np.linalg.solve(matrix.mT if adjoint else matrix, rhs),
+    lambda xp, matrix, rhs, *, adjoint: np.linalg.solve(matrix.mT.conj() if adjoint else matrix, rhs),
     _solve_gradient,
-    _INVERTIBLE,
+    INVERTIBLE,
 )
-_define(
+define(
     "Cholesky",
     "input: T",
-    _square,
+    square,
     lambda xp, x: np.linalg.cholesky(x),
     _cholesky_gradient,
     _factorable(np.linalg.cholesky, "Cholesky decomposition was not successful: the input is not positive definite"),
 )
-_define(
+define(
     "SelfAdjointEigV2",
     "input: T",
     _eigen_shape,
-    lambda xp, x: list(np.linalg.eigh(x)),
+    lambda xp, x: [part.astype(x.dtype, copy=False) for part in np.linalg.eigh(x)],
     _eigen_gradient,
     Guard((0,), lambda xp, x: np.isfinite(np.tril(x)).all(), lambda x: "the matrix holds NaN or infinity"),
 )

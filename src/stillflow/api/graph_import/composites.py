@@ -118,10 +118,7 @@ converts("MatrixDiagPartV2")(_main_diagonal("MatrixDiagPart"))
 def _set_diagonal(x: Tensor, diagonal: Tensor, k: Tensor | None = None) -> Any:
     if k is not None and known(k, "the diagonal's place") != 0:
         raise UnsupportedError("stillflow has only the main diagonal")
-    on_it = apply("MatrixBandPart", constants.ones_like(x, dtypes.int32), 0, 0) > 0
-    spare = arrays.shape(x)[-2] - arrays.shape(diagonal)[-1]
-    padding = constants.zeros(arrays.concat([arrays.shape(diagonal)[:-1], [spare]], 0), x.dtype)
-    return apply("SelectV2", on_it, arrays.concat([diagonal, padding], -1)[..., None], x)
+    return public("matrix_set_diag")(x, diagonal)
 
 
 def _with_constant_window(op_type: str) -> None:

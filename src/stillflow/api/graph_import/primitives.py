@@ -25,7 +25,7 @@ same(
     Tanh TanhGrad TensorScatterAdd TensorScatterSub TensorScatterUpdate Tile Transpose TruncateDiv TruncateMod
     UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum VarIsInitializedOp Where"""
 )
-same("Equal NotEqual Qr AssignAdd AssignSub AssignAddVariableOp AssignSubVariableOp")
+same("Equal NotEqual AssignAdd AssignSub AssignAddVariableOp AssignSubVariableOp")
 same("DestroyTemporaryVariable", ours="StopGradient")
 same("Inv", ours="Reciprocal")
 same("Snapshot DeepCopy", ours="Identity")

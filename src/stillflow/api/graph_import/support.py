@@ -8,6 +8,7 @@ from stillflow.api.graph_import import (  # noqa: F401
     file_ops,
     fused_gradients,
     image_ops,
+    numeric_ops,
     primitives,
     queue_ops,
     sparse_ops,

@@ -1,0 +1,34 @@
+"""Complex numbers, transforms, special functions, factorizations and the rarer samplers."""
+
+from typing import Any
+
+from stillflow.api.graph_import.composites import through
+from stillflow.api.graph_import.converters import checked, converts, same
+from stillflow.core.dtypes import DType
+from stillflow.core.tensor import Tensor
+from stillflow.ops.fourier import SUFFIXES
+
+same(
+    """BesselI0e BesselI1e Betainc BitwiseAnd BitwiseOr BitwiseXor Igamma IgammaGradA Igammac Invert LeftShift
+    LogMatrixDeterminant MatrixLogarithm MatrixSquareRoot NextAfter RandomGammaGrad RightShift Zeta"""
+)
+same(" ".join(kind + suffix for kind in ("FFT", "IFFT", "RFFT", "IRFFT") for suffix in SUFFIXES.values()))
+same("Bitcast", "type")
+same("Qr Svd Lu", "full_matrices compute_uv output_idx_type")
+same("RandomGamma RandomPoissonV2", "seed seed2 dtype")
+same("RandomPoisson", "seed seed2 dtype", "RandomPoissonV2")
+same("StatelessRandomUniform StatelessRandomNormal StatelessTruncatedNormal", "dtype")
+same("StatelessRandomUniformInt StatelessMultinomial", "output_dtype")
+same("GuaranteeConst", ours="Identity")
+through("MatrixExponential", "linalg.expm")
+through("MatrixSolveLs", "matrix_solve_ls", "fast")
+
+
+def _with_implied_result(op_type: str) -> None:
+    @converts(op_type)
+    def build(*inputs: Tensor, Tout: DType, name: str) -> Any:
+        return checked(op_type, *inputs, name=name)
+
+
+for _kind in "Complex", "Real", "Imag", "Angle", "ComplexAbs":
+    _with_implied_result(_kind)
