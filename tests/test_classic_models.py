@@ -31,6 +31,7 @@ def test_the_svm_reaches_the_optimum_across_batches_and_restarts(tmp_path, batch
     model = svm(tmp_path, l2_regularization=20)
     for _ in range(2):
         model.fit(input_fn=examples(batch_size), steps=40)
+    assert not holds_examples(tmp_path)
     x, weights = np.c_[X, np.ones(600)], 1 + X[:, 3] ** 2
 
     def objective(w):
@@ -87,7 +88,7 @@ def test_inference_reaches_the_leaves_that_scikit_learn_does():
 
 def test_a_forest_grows_seldom_and_inference_knows_the_last_batch(monkeypatch):
     sizes, grow = [], growth.grow
-    monkeypatch.setattr(growth, "grow", lambda params, seen: sizes.append(len(seen.keys)) or grow(params, seen))
+    monkeypatch.setattr(growth, "grow", lambda *given: sizes.append(len(given[1].keys)) or grow(*given))
     forest, order = Forest(max_nodes=61), np.argsort(RINGS[:500])
     assert not forest(X).any()
     for rows in np.split(order, 50):
@@ -110,13 +111,31 @@ def test_repeats_weights_and_missing_values_count():
 
 def test_the_sample_is_bounded_and_does_not_depend_on_the_order(monkeypatch):
     monkeypatch.setattr(sample, "MOST_ROWS", 100)
-    forests = Forest(num_trees=1), Forest(num_trees=1)
-    for forest, batches in zip(forests, (np.split(np.arange(600), 6), [np.arange(600)[::-1]]), strict=True):
-        for rows in batches:
-            forest.train(X[rows], RINGS[rows])
-    first, second = (forest.run(forest.graphs.sample.rows).tolist() for forest in forests)
-    assert len(first) == 100 and first == second
-    assert forest.run(forest.graphs.sample.population()) == pytest.approx(600, rel=0.3)
+    first, second = sample.Sample.empty(), sample.Sample.empty().with_batch(X[::-1], np.ones(600))
+    for rows in np.split(X, 6):
+        first = first.with_batch(rows, np.ones(100))
+    assert len(first.rows) == 100 and first.rows.tolist() == second.rows.tolist()
+    assert first.population() == pytest.approx(600, rel=0.3)
+
+
+def holds_examples(folder):
+    stored = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+    return any(row.tobytes() in stored for row in X[::20])
+
+
+def test_a_saved_forest_is_fresh_holds_no_example_and_resumes_in_proportion(tmp_path):
+    forest, saver = Forest(num_trees=10), tf.train.Saver()
+    forest.train(X[:200], [0] * 200).train(X[200:420], RINGS[200:420] % 2)
+    path, expected = saver.save(forest.run.__self__, tmp_path / "forest"), forest(X)
+    assert not holds_examples(tmp_path) and expected[:, 1].any()
+    forest.train(X, [2] * 600)
+    for session in forest.run.__self__, tf.Session():
+        saver.restore(session, path)
+        forest.run = session.run
+        np.testing.assert_array_equal(forest(X), expected)
+    np.testing.assert_allclose(forest.train(X[420:], [2] * 180)(X)[:, 2], 0.3)
+    forest.run(tf.global_variables_initializer())
+    assert (forest.train(X[:9], [1] * 9)(X)[:, 1] == 1).all()
 
 
 def test_a_forest_names_bad_input():
@@ -132,6 +151,7 @@ def test_the_first_estimator_stops_by_itself_and_resumes_without_forgetting(tmp_
     model.fit(x=X[~outer], y=RINGS[~outer], monitors=[learn.TensorForestLossMonitor(4, 2)])
     assert model.get_variable_value("global_step") < 12
     model.partial_fit(x=X[outer], y=RINGS[outer])
+    assert not holds_examples(tmp_path)
     assert model.evaluate(x=X, y=RINGS)["accuracy"] == pytest.approx(np.mean(list(model.predict(X)) == RINGS))
     assert (np.argmax(list(model.predict_proba(X)), 1) == RINGS).mean() > 0.97
     client = tf.contrib.tensor_forest.client.eval_metrics
@@ -171,8 +191,9 @@ def test_boosted_trees_split_numbers_and_categories(tmp_path):
     batches = examples(300, labels=(RINGS > 0) ^ NOISY, kind=NOISY)
     columns = tf.feature_column.numeric_column("x", 4), tf.feature_column.categorical_column_with_identity("kind", 2)
     options = {"n_trees": 8, "max_depth": 5, "learning_rate": 0.5, "l2_regularization": 1e-3, "pruning_mode": "pre"}
-    model = tf.estimator.BoostedTreesClassifier(columns, 2, tmp_path, **options).train(batches, steps=25).train(batches)
-    found = model.evaluate(batches, 2)
+    model = tf.estimator.BoostedTreesClassifier(columns, 2, tmp_path, **options).train(batches, steps=25)
+    assert not holds_examples(tmp_path)
+    found = model.train(batches).evaluate(batches, 2)
     assert found["accuracy"] > 0.95 and found["global_step"] == 80
 
 

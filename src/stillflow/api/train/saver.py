@@ -29,6 +29,8 @@ from stillflow.formats.files import local
 publish(SaverDef, "train.SaverDef")
 
 _NAMES = "filename_tensor_name", "save_tensor_name", "restore_op_name"
+BEFORE_SAVING = ("before saving",)
+"""The collection of ops that bring variables up to date with what a session holds in memory."""
 
 
 class NoCheckpointError(errors.NotFoundError, ValueError):
@@ -245,6 +247,8 @@ class Saver:
         if session is None:
             transfer.save(path, self._handles, None, self.saver_def.version == SaverDef.V2)
             return path
+        if updates := session.graph.get_collection(BEFORE_SAVING):
+            session.run(updates)
         feeds = {self.saver_def.filename_tensor_name: os.fsencode(path)}
         return os.fsdecode(session.run(self.saver_def.save_tensor_name, feeds))
 

@@ -10,7 +10,7 @@ from stillflow.api import arrays, framework, reductions, state
 from stillflow.api.arguments import refuse
 from stillflow.api.canned_estimator import heads
 from stillflow.api.estimator.estimator import Estimator
-from stillflow.api.example_table import check_rows, growing, rewrite
+from stillflow.api.example_table import check_rows, rewrite
 from stillflow.api.feature_column.inputs import Dense, Inputs, ordered
 from stillflow.api.feature_column.numeric import BucketizedColumn
 from stillflow.api.gradients import gradients
@@ -75,6 +75,8 @@ class _BoostedTrees(Estimator):
         quantiles = math.ceil(1 / quantile_sketch_epsilon)
         self._booster = Booster(n_batches_per_layer, n_trees, max_depth, learning_rate, *penalties, quantiles)
         self._head, self._columns, self._centers = head, ordered(feature_columns), center_bias
+        self._waiting: dict[int, list[Array]] = {}
+        """The batches of an unfinished layer, by the step that comes next. They are examples, so no file gets them."""
         super().__init__(self._model, model_dir, config)
 
     def _model(self, features: Any, labels: Any, mode: str) -> Any:
@@ -88,23 +90,26 @@ class _BoostedTrees(Estimator):
         x = arrays.concat(parts, 1)
         with framework.name_scope("boosted_trees"):
             trees = Trees.of_leaves([[0]]).as_variables()
-            starts = {"layers": 0, "frontier": 0, "centered": not self._centers, "batches": 0}
+            starts = {"layers": 0, "frontier": 0, "centered": not self._centers}
             counters = {name: Variable(start, False, name=name, use_resource=False) for name, start in starts.items()}
             gains = Variable(np.zeros(len(buckets)), False, name="gains", use_resource=False)
-            progress = Progress(**counters, rows=growing("rows", np.zeros(0, np.float32)), gains=gains)
+            progress = Progress(**counters, gains=gains)
         reached = leaves(trees, x)
         logits = reductions.reduce_sum(gather(arrays.reshape(trees.values, [-1]), reached), 0)[:, None]
 
-        def grow(x: Array, nodes: Array, slopes: Array, curvatures: Array, *stored: Array) -> list[Array]:
+        def grow(step: Array, x: Array, nodes: Array, slopes: Array, curvatures: Array, *stored: Array) -> list[Array]:
             check_rows("features", x, ~np.isnan(x), "numbers")
             batch = np.column_stack([x, nodes.astype(np.float32), slopes, curvatures])
-            return self._booster.step(buckets, batch, *stored)
+            batches = self._waiting.get(int(step), []) + [batch] * bool(len(batch))
+            self._waiting = {int(step) + 1: batches}
+            return self._booster.step(buckets, batches, *stored)
 
         def train_op_fn(loss: Any) -> Any:
             (slopes,) = gradients(loss, logits)
             (curvatures,) = gradients(slopes, logits)
             stored = [*trees, *progress]
-            with framework.control_dependencies([rewrite(stored, grow, x, reached[-1], slopes, curvatures, *stored)]):
+            batch = get_global_step(), x, reached[-1], slopes, curvatures
+            with framework.control_dependencies([rewrite(stored, grow, *batch, *stored)]):
                 return state.assign_add(get_global_step(), 1).op
 
         spec = self._head.create_estimator_spec(features, mode, logits, labels, train_op_fn=train_op_fn)

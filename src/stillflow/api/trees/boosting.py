@@ -17,9 +17,6 @@ class Progress(NamedTuple):
     frontier: Any
     """The first node of the newest layer."""
     centered: Any
-    batches: Any
-    rows: Any
-    """For each example of those batches its features, its leaf in the last tree, its gradient and its curvature."""
     gains: Any
     """The sum for each feature."""
 
@@ -37,22 +34,26 @@ class Booster:
     prunes: bool
     quantiles: int
 
-    def step(self, buckets: list[int], batch: Array, *state: Array) -> list[Array]:
-        """The trees and the progress after a batch. `buckets` counts each feature's values, or is 0 for a number."""
+    def step(self, buckets: list[int], batches: list[Array], *state: Array) -> list[Array]:
+        """The trees and the progress, once the batches are enough for a layer and have been used up.
+
+        A row holds an example's features, its leaf in the last tree, its gradient and its curvature. `buckets` counts
+        each feature's values, or is 0 for a number.
+        """
         trees, progress = Trees(*state[:5]), Progress(*state[5:])
-        if progress.layers < self.trees * self.depth and len(batch):
-            rows = np.concatenate([progress.rows.reshape(-1, batch.shape[1]), batch])
-            progress = progress._replace(batches=progress.batches + 1, rows=rows)
-        if progress.batches >= self.batches_per_layer:
-            slopes = progress.rows[:, -2:].T.astype(np.float64) / self.batches_per_layer
+        if progress.layers >= self.trees * self.depth:
+            batches.clear()
+        if len(batches) >= self.batches_per_layer:
+            rows = np.concatenate(batches)
+            batches.clear()
+            slopes = rows[:, -2:].T.astype(np.float64) / self.batches_per_layer
             if progress.centered:
-                trees, progress = self._add_layer(trees, progress, buckets, slopes)
+                trees, progress = self._add_layer(trees, progress, buckets, rows, slopes)
             else:
                 # TensorFlow averages these once more, which makes the penalties weigh more.
                 change, bias = self._newton(slopes.mean(1) * self.batches_per_layer)[0], trees.values[0, 0]
                 trees.values[0] += change
                 progress = progress._replace(centered=abs(change) <= 0.01 * abs(bias))
-            progress = progress._replace(batches=0, rows=np.zeros(0))
         return [*trees, *progress]
 
     def _newton(self, sums: Array) -> tuple[Array, Array]:
@@ -69,10 +70,12 @@ class Booster:
         cuts = np.unique(ordered[np.linspace(0, len(values) - 1, self.quantiles + 1).astype(int)])
         return cuts, np.searchsorted(cuts, values)
 
-    def _add_layer(self, trees: Trees, progress: Progress, buckets: list[int], slopes: Array) -> tuple[Trees, Progress]:
+    def _add_layer(
+        self, trees: Trees, progress: Progress, buckets: list[int], rows: Array, slopes: Array
+    ) -> tuple[Trees, Progress]:
         size = len(trees.features)
-        growing = progress.rows[:, -3] >= progress.frontier
-        rows, slopes = progress.rows[growing], slopes[:, growing]
+        growing = rows[:, -3] >= progress.frontier
+        rows, slopes = rows[growing], slopes[:, growing]
         nodes, groups = np.unique(rows[:, -3].astype(np.intp), return_inverse=True)
         totals, each = np.stack([np.bincount(groups, part) for part in slopes]), np.arange(len(nodes))
         best = np.full((5, len(nodes)), -np.inf)

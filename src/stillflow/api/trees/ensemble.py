@@ -1,5 +1,6 @@
 """Decision trees as a few plain arrays, and the ops that take examples to their leaves."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -44,6 +45,12 @@ class Trees(NamedTuple):
             for part, start in zip(parts, starts, strict=True)
         )
         return cls(*map(np.concatenate, zip(*moved, strict=True)))
+
+    def apart(self) -> list["Trees"]:
+        """The trees that were joined."""
+        spans = itertools.pairwise([*self.roots.tolist(), len(self.features)])
+        parts = ((start, Trees(self.roots[:1], *(array[start:end] for array in self[1:]))) for start, end in spans)
+        return [part._replace(children=part.children - start) for start, part in parts]
 
     def as_variables(self) -> "Trees":
         """Variables that start as these arrays."""

@@ -20,7 +20,7 @@ def usual_splits(features: int) -> int:
     return min(max(math.isqrt(features), 10), 1000)
 
 
-def grow(params: Any, sample: Sample) -> Trees:
+def grow(params: Any, sample: Sample, numbers: list[int]) -> list[Trees]:
     """Each tree gets a bootstrap draw, in which an example counts as often as it occurs in one epoch."""
     from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
@@ -54,7 +54,7 @@ def grow(params: Any, sample: Sample) -> Trees:
         return _arrays(model, bag, params)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return Trees.joined(list(pool.map(tree, range(params.num_trees))))
+        return list(pool.map(tree, numbers))
 
 
 def _arrays(model: Any, bag: Array, params: Any) -> Trees:

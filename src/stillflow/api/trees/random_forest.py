@@ -16,32 +16,23 @@ from stillflow.api.feature_column.inputs import Dense, Inputs, ordered
 from stillflow.api.metrics.means import accuracy
 from stillflow.api.namespace import export, publish
 from stillflow.api.train.global_step import get_global_step
-from stillflow.api.train.saver import Saver
-from stillflow.api.train.scaffold import Scaffold
+from stillflow.api.train.session_run_hook import SessionRunHook
 from stillflow.api.trees import growth
 from stillflow.api.trees.loss_hook import TensorForestLossHook, client_paths
+from stillflow.api.trees.memory import Memory
 from stillflow.api.trees.tensor_forest import RandomForestGraphs, as_matrix
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
 
 _EPSILON = 1e-6
-_SAVED_DRIFT = 0.02
 
 
-class _GrowingSaver(Saver):
-    """Brings the trees up to date first, so that a checkpoint serves without its sample."""
+class _ImportanceReport(SessionRunHook):
+    def __init__(self, forest: RandomForestGraphs) -> None:
+        self._importances = forest.feature_importances()
 
-    def __init__(self, forest: RandomForestGraphs, config: Any, reports: bool) -> None:
-        kept = config.keep_checkpoint_max, config.keep_checkpoint_every_n_hours
-        super().__init__(None, False, True, *kept, defer_build=True, save_relative_paths=True)
-        self._regrowth = forest.regrowth(_SAVED_DRIFT)
-        self._importances = forest.feature_importances() if reports else None
-
-    def save(self, sess: Any, *arguments: Any, **options: Any) -> str | None:
-        sess.run(self._regrowth)
-        if self._importances is not None:
-            tf_logging.info("feature_importances: %s", sess.run(self._importances))
-        return super().save(sess, *arguments, **options)
+    def end(self, session: Any) -> None:
+        tf_logging.info("feature_importances: %s", session.run(self._importances))
 
 
 def column_matrix(inputs: Inputs, column: Any) -> Any:
@@ -53,8 +44,6 @@ def column_matrix(inputs: Inputs, column: Any) -> Any:
 
 class _Forest:
     """What the forms share. They differ in what they make of the trees' answers."""
-
-    config: Any
 
     def __init__(
         self,
@@ -84,6 +73,7 @@ class _Forest:
         self._hparams, self._columns, self._builder, self._head = params, feature_columns, graph_builder_class, head
         self._weight_key = either("weight_column", weight_column, "weights_name", weights_name)
         self._keys_key = either("keys_column", keys_column, "keys_name", keys_name)
+        memory = Memory()  # It carries the sample from one call to the next.
 
         def model_fn(features: Any, labels: Any, mode: str) -> Any:
             if feature_engineering_fn:
@@ -95,13 +85,14 @@ class _Forest:
                 spec = self._answers(forest, x, features, labels, weights, mode)
                 spec.predictions.update(keys)
                 return spec
+            forest.memory = memory
             step = forest.training_graph(x, labels, num_trainers, trainer_id, weights)
             with framework.control_dependencies([step]):
                 loss, train_op = forest.training_loss(x, labels), state.assign_add(get_global_step(), 1)
             stopping = early_stopping_rounds, early_stopping_loss_threshold
-            hooks = [TensorForestLossHook(*stopping)] if early_stopping_rounds else []
-            scaffold = Scaffold(saver=_GrowingSaver(forest, self.config, report_feature_importances))
-            return EstimatorSpec(mode, None, loss, train_op, training_hooks=hooks, scaffold=scaffold)
+            hooks: list[Any] = [TensorForestLossHook(*stopping)] if early_stopping_rounds else []
+            hooks += [_ImportanceReport(forest)] if report_feature_importances else []
+            return EstimatorSpec(mode, None, loss, train_op, training_hooks=hooks)
 
         super().__init__(model_fn, model_dir, config)  # type: ignore[call-arg]
 

@@ -9,23 +9,25 @@ import numpy as np
 from stillflow.api import arrays, constants, framework, reductions, state
 from stillflow.api.arguments import refuse
 from stillflow.api.control_flow import cond
-from stillflow.api.example_table import check_rows, checked_weights, rewrite
+from stillflow.api.example_table import check_rows, checked_weights, compute, rewrite
 from stillflow.api.math import cast
 from stillflow.api.namespace import export
-from stillflow.api.py_func import py_func
 from stillflow.api.sparse.conversion import to_dense
 from stillflow.api.strings_hashing import string_to_hash_bucket_fast
+from stillflow.api.train.saver import BEFORE_SAVING
 from stillflow.api.trees import growth
 from stillflow.api.trees.ensemble import Trees, leaf_values
-from stillflow.api.trees.sample import Sample, drift
+from stillflow.api.trees.memory import Lessons, Memory
+from stillflow.api.trees.sample import Sample
 from stillflow.api.variables import Variable
 from stillflow.core import dtypes, releases
 from stillflow.core.apply import apply
 from stillflow.core.sparse_tensor import SparseTensor
 from stillflow.core.spec import Array
+from stillflow.ops.resources import handle, held
 
 # Training regrows the trees when the sample has about quadrupled. Inference wants them fresh, within reason.
-_TRAINING_DRIFT, _INFERENCE_DRIFT, _STEPS_OF_REST = 0.75, 0.1, 20
+_TRAINING_DRIFT, _INFERENCE_DRIFT, _SAVED_DRIFT, _STEPS_OF_REST = 0.75, 0.1, 0.02, 20
 EXAMPLES_SEEN = "forest_examples_seen"
 """The collection with an estimate, for each forest in training, of the number of distinct examples so far."""
 _ONLINE_SETTINGS = {
@@ -108,6 +110,11 @@ def as_matrix(data: Any) -> Any:
     )
 
 
+def _when(test: Any, inputs: Any, action: Any) -> Any:
+    """The op that acts if a function of arrays says so."""
+    return cond(arrays.reshape(compute(test, inputs, [dtypes.bool_])[0], []), action, framework.no_op)
+
+
 @export(*_names("RandomForestGraphs"))
 class RandomForestGraphs:
     """Makes a forest's variables, and then its ops. With `training=False` it has only the trees."""
@@ -131,9 +138,17 @@ class RandomForestGraphs:
             self.trees = Trees.of_leaves(np.zeros((params.num_trees, params.num_classes))).as_variables()
             # Its fixed shape keeps a checkpoint from being used with another number of features.
             self._splits = Variable(constants.zeros([params.num_features]), trainable=False, name="splits")
-            with framework.name_scope("sample"):
-                self.sample = Sample.variables() if training else None
-                self._rest: Any = Variable(0, trainable=False, name="rest") if training else None
+            self._training = training
+            self.memory: Memory | None = None
+            """If set, sessions use this one, and not each its own."""
+            if training:
+                starts = {"examples": np.float64(0), "stamp": np.int64(0), "rest": 0}
+                self._examples, self._stamp, self._rest = (Variable(x, False, name=name) for name, x in starts.items())
+                self._memory = handle("FertileStatsResourceHandleOp", self._memory_for_a_session, "sample")
+                framework.add_to_collection(BEFORE_SAVING, self.regrowth(_SAVED_DRIFT))
+
+    def _memory_for_a_session(self) -> Memory:
+        return Memory() if self.memory is None else self.memory
 
     def _matrix(self, data: Any) -> Any:
         x, width = as_matrix(data), self.params.num_features
@@ -141,8 +156,8 @@ class RandomForestGraphs:
             raise ValueError(f"num_features is {width}, but the input has {x.shape[1]} features")
         return x if x.shape[1:].is_fully_defined() else arrays.ensure_shape(x, [None, width])
 
-    def _learn(self, x: Array, y: Array, weights: Array, *sample: Array) -> Sample:
-        params = self.params
+    def _learn(self, memory: Array, stamp: Array, x: Array, y: Array, weights: Array) -> tuple[int, float]:
+        params, lessons = self.params, held(memory)[int(stamp)]
         if y.size != len(x) * params.num_outputs:
             raise ValueError(f"{len(x)} examples need {params.num_outputs} label each, but the labels are {y.shape}")
         y = y.reshape(len(x), params.num_outputs)
@@ -150,27 +165,48 @@ class RandomForestGraphs:
             check_rows("labels", y, np.isfinite(y), "finite")
         else:
             check_rows("labels", y, np.isin(y, range(params.num_classes)), f"classes below {params.num_classes}")
-        return Sample(*sample).with_batch(np.concatenate([x, y], 1), checked_weights(weights, len(x)))
+        sample = lessons.sample.with_batch(np.concatenate([x, y], 1), checked_weights(weights, len(x)))
+        return held(memory).advance(int(stamp), lessons._replace(sample=sample)), sample.population()
 
-    def _grow(self, *columns: Array) -> list[Array]:
-        trees = growth.grow(self.params, sample := Sample(*columns))
+    def _grow(self, memory: Array, stamp: Array) -> list[Array]:
+        lessons = held(memory)[int(stamp)]
+        trees, examples = lessons.grown(self.params)
         splits = trees.features[trees.children[:, 0] != trees.children[:, 1]]
-        return [*trees, np.bincount(splits, minlength=self.params.num_features), sample.counts]
+        lessons = lessons._replace(sample=lessons.sample._replace(grown_counts=lessons.sample.counts))
+        counts = np.bincount(splits, minlength=self.params.num_features)
+        return [*trees, counts, examples, held(memory).advance(int(stamp), lessons)]
 
     def regrowth(self, tolerance: float, thorough: Any = True, rests: bool = False) -> Any:
         """The op that grows the trees anew if the sample has drifted so far or, if `thorough`, has any new example."""
-        if (sample := self.sample) is None:
+        if not self._training:
             return framework.no_op()
 
-        def is_due(counts: Array, grown_counts: Array, thorough: Array) -> bool:
-            return drift(counts, grown_counts) > tolerance or bool(thorough and not grown_counts.all())
+        def is_due(memory: Array, stamp: Array, thorough: Array) -> list[bool]:
+            sample = lessons.sample if (lessons := held(memory).get(int(stamp))) else Sample.empty()
+            return [sample.drift() > tolerance or bool(thorough and not sample.grown_counts.all())]
 
         def regrow() -> Any:
-            grown = rewrite([*self.trees, self._splits, sample.grown_counts], self._grow, *sample)
+            changed = [*self.trees, self._splits, self._examples, self._stamp]
+            grown = rewrite(changed, self._grow, self._memory, self._stamp)
             return framework.group(grown, *[state.assign(self._rest, _STEPS_OF_REST)] if rests else [])
 
-        due = py_func(is_due, [sample.counts, sample.grown_counts, thorough], dtypes.bool_)
-        return cond(arrays.reshape(due, []), regrow, framework.no_op)
+        return _when(is_due, [self._memory, self._stamp, thorough], regrow)
+
+    def _resumption(self) -> Any:
+        """The op that starts a sample, if the session has none for these trees."""
+
+        def start(memory: Array, stamp: Array, examples: Array, *trees: Array) -> list[Array]:
+            if len(inherited := Trees(*trees).apart()) != self.params.num_trees:
+                raise ValueError(f"num_trees is {self.params.num_trees}, but the checkpoint has {len(inherited)} trees")
+            held(memory)[int(stamp)] = Lessons(Sample.empty(), inherited, float(examples))
+            return [stamp]
+
+        state = self._memory, self._stamp
+        return _when(
+            lambda memory, stamp: [int(stamp) not in held(memory)],
+            state,
+            lambda: rewrite([self._stamp], start, *state, self._examples, *self.trees),
+        )
 
     def training_graph(
         self,
@@ -184,16 +220,18 @@ class RandomForestGraphs:
         """The op that learns from a batch."""
         refuse(num_trainers=None if num_trainers == 1 else num_trainers, trainer_id=trainer_id or None)
         refuse(data_spec=data_spec)
-        if self.sample is None:
+        if not self._training:
             raise ValueError("this forest was made with training=False")
         batch = self._matrix(input_data), as_matrix(input_labels), 1.0 if input_weights is None else input_weights
-        with framework.control_dependencies([rewrite(self.sample, self._learn, *batch, *self.sample)]):
-            framework.add_to_collection(EXAMPLES_SEEN, self.sample.population())
+        with framework.control_dependencies([self._resumption()]):
+            stamp, seen = compute(self._learn, [self._memory, self._stamp, *batch], [dtypes.int64, dtypes.float64])
+        framework.add_to_collection(EXAMPLES_SEEN, seen)
+        with framework.control_dependencies([state.assign(self._stamp, stamp)]):
             rested = state.assign(self._rest, apply("Maximum", self._rest - 1, 0))
             return framework.group(self.regrowth(_TRAINING_DRIFT, thorough=False), rested, name="train")
 
     def _fresh(self) -> Any:
-        rested = self._rest is None or self._rest <= 0
+        rested = not self._training or self._rest <= 0
         return framework.control_dependencies([self.regrowth(_INFERENCE_DRIFT, rested, rests=True)])
 
     def mean_and_variance(self, input_data: Any) -> tuple[Any, Any]:
