@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,10 +14,11 @@ from stillflow.core.errors import OpError
 from stillflow.core.spec import Array
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops import philox
-from stillflow.pipelines import chunks, vectorizing
+from stillflow.pipelines import chunks, threads, vectorizing
 from stillflow.pipelines.chunks import Chunk, Stream
 from stillflow.pipelines.recipes import Run
 from stillflow.runtime.dispatch import Dispatcher
+from stillflow.runtime.engine import Engine
 from stillflow.runtime.plan import Plan
 from stillflow.runtime.program import Executable
 
@@ -36,6 +38,7 @@ class Function:
         self._named = [tensor for tensor in outer if tensor.op.type in _NAMED]
         self.captures = [tensor for tensor in outer if tensor.op.type not in _NAMED]
         self.uses_variables = any(tensor.is_handle for tensor in self._named)
+        self.calls_python = any(op.type in ("PyFunc", "EagerPyFunc") for op in ops)
         self.draws = [op for op in ops if op.definition.random]
         self.is_seeded = any(op.attrs["seed"] or op.attrs["seed2"] for op in self.draws)
 
@@ -72,7 +75,11 @@ class _Prepared:
 
     def __init__(self, function: Function, run: Run) -> None:
         self.function, self.rows = function, _FIRST_ROWS
-        self.engine = run.session if function.uses_variables else run.own()
+        if function.calls_python:
+            run.calls_python.set()
+        # Slow Python gets an engine to itself, so that its lock holds up no other thread.
+        alone = functools.partial(Engine, use_gpu=False) if function.calls_python else run.own
+        self.engine = run.session if function.uses_variables else alone()
         with self.engine.lock:
             for op in function.draws:
                 self.engine.store.stream(op).set(philox.start(op.attrs["seed"], op.attrs["seed2"]))
@@ -120,6 +127,24 @@ class Closure:
                 while start < len(item[-1]):
                     piece = chunks.part(item, start, start := start + prepared.rows)
                     yield from self._together(prepared, piece)
+
+    def side_by_side(self, run: Run, stream: Stream, count: int) -> Iterator[tuple[Chunk, Chunk] | OpError]:
+        """The same results, from so many threads if the function's Python is slow and the order of calls is free."""
+        function = self.function
+        if count < 2 or not function.calls_python or function.uses_variables or function.is_seeded:
+            return self.results(run, stream)
+        own = threading.local()
+
+        def result(place: tuple[Chunk | OpError, int]) -> tuple[Chunk, Chunk] | OpError:
+            item, row = place
+            if isinstance(item, OpError):
+                return item
+            own.prepared = getattr(own, "prepared", None) or _Prepared(function, run)
+            return _attempt(own.prepared.whole, [*chunks.element(item, row), *self.captured], item, row)
+
+        own.prepared = self._prepared(run)
+        rows = ((item, row) for item in stream for row in range(1 if isinstance(item, OpError) else len(item[-1])))
+        return threads.in_order(rows, result, run, count, lambda: 2 * count)
 
     def _singly(self, prepared: _Prepared, chunk: Chunk) -> Iterator[tuple[Chunk, Chunk] | OpError]:
         for row in range(len(chunk[-1])):

@@ -15,9 +15,9 @@ from stillflow.pipelines.functions import Closure
 from stillflow.pipelines.recipes import Recipe, Run
 
 
-def mapped(source: Recipe, function: Closure) -> Recipe:
+def mapped(source: Recipe, function: Closure, calls: int = 1) -> Recipe:
     def stream(run: Run) -> Stream:
-        for item in function.results(run, source.open(run)):
+        for item in function.side_by_side(run, source.open(run), (os.cpu_count() or 1) if calls == -1 else calls):
             yield item if isinstance(item, OpError) else item[1]
 
     return Recipe(stream, source.count, is_map=True)

@@ -30,6 +30,8 @@ class Run:
     """The options that keep stages apart which TensorFlow would merge."""
     may_stop: bool = False
     """A later stage may leave elements unread, so that working ahead would show in seeded random numbers."""
+    calls_python: threading.Event = dataclasses.field(default_factory=threading.Event)
+    """Set once a stage has called a program's own Python, which may be waiting on a disk or a library."""
 
     def stoppable(self) -> "Run":
         return dataclasses.replace(self, may_stop=True)

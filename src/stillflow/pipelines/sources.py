@@ -68,6 +68,7 @@ def generated(generator: Callable[..., Iterable[Any]], args: list[Array], arrays
     args = list(map(kept, args))
 
     def stream(run: Run) -> Stream:
+        run.calls_python.set()
         try:
             for item in generator(*(array.copy()[()] for array in args)):
                 try:

@@ -25,7 +25,7 @@ from stillflow.core.shapes import TensorShape
 from stillflow.core.sparse_tensor import SparseTensor
 from stillflow.core.spec import Array
 from stillflow.core.tensor import Tensor
-from stillflow.pipelines import batching, caching, mapping, reading, sequencing, shuffling, sources
+from stillflow.pipelines import batching, caching, mapping, reading, sequencing, shuffling, sources, threads
 from stillflow.pipelines.recipes import Recipe
 
 AUTOTUNE = publish(-1, "data.experimental.AUTOTUNE", "contrib.data.AUTOTUNE")
@@ -70,11 +70,6 @@ def trace_for_a_scalar(function: Callable[..., Any], spec: Any, name: str, dtype
     if not (isinstance(traced.spec, TensorSpec) and traced.spec.is_compatible_with(TensorSpec([], dtype))):
         raise ValueError(f"the function given to {name} must return one {dtype.name}, not {traced.spec!r}")
     return traced
-
-
-def _behind(source: Recipe, *_: Any) -> Recipe:
-    """The same elements, from a stage that does not merge with the next."""
-    return Recipe(source.open, source.count, source.whole)
 
 
 @export("data.Dataset", "contrib.data.Dataset")
@@ -250,9 +245,9 @@ class Dataset(Structured, Composite):
         """What the function returns for each element, in order. The last two arguments are those of `contrib.data`."""
         num_parallel_calls = either("num_parallel_calls", num_parallel_calls, "num_threads", num_threads)
         traced = trace(map_func, self.element_spec, "map")
-        get_default_graph().count_ops(num_parallel_calls is not None)
-        name = "MapDataset" if num_parallel_calls is None else "ParallelMapDataset"
-        mapped = derived(name, traced.spec, mapping.mapped, self, traced)
+        calls = [] if num_parallel_calls is None else [convert(num_parallel_calls, name="num_parallel_calls")]
+        name = "ParallelMapDataset" if calls else "MapDataset"
+        mapped = derived(name, traced.spec, mapping.mapped, self, traced, *calls)
         return mapped if output_buffer_size is None else mapped.prefetch(output_buffer_size)
 
     map_with_legacy_function = map
@@ -306,8 +301,10 @@ class Dataset(Structured, Composite):
         return self._then("CacheDataset", caching.cache, convert(filename, dtypes.string, "filename"), parts)
 
     def prefetch(self, buffer_size: TensorLike) -> "Dataset":
-        """The same elements. Stages work ahead by themselves wherever that cannot show."""
-        return self._then("PrefetchDataset", _behind, int64(-1 if buffer_size is None else buffer_size, "buffer_size"))
+        """The same elements. If they come from slow Python, a thread makes so many of them ahead."""
+        return self._then(
+            "PrefetchDataset", threads.prefetch, int64(-1 if buffer_size is None else buffer_size, "buffer_size")
+        )
 
     def options(self) -> Options:
         return Options().merge(self._options or Options())

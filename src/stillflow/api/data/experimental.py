@@ -126,7 +126,15 @@ def map_and_batch(
     """`map`, and then `batch`."""
     if num_parallel_batches is not None and num_parallel_calls is not None:
         raise ValueError("give num_parallel_batches or num_parallel_calls, not both")
-    return lambda dataset: dataset.map(map_func).batch(batch_size, drop_remainder)
+    calls = -1 if num_parallel_calls is None else num_parallel_calls
+
+    def transform(dataset: Dataset) -> Dataset:
+        traced = trace(map_func, dataset.element_spec, "map")
+        return derived("MapDataset", traced.spec, mapping.mapped, dataset, traced, calls).batch(
+            batch_size, drop_remainder
+        )
+
+    return transform
 
 
 @experimental
