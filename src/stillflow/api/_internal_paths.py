@@ -27,6 +27,8 @@ contrib.lookup python.ops.lookup_ops contrib.lookup.lookup_ops
 bitwise       python.ops.bitwise_ops
 linalg        python.ops.linalg.linalg
 distributions python.ops.distributions.{bernoulli,beta,categorical,distribution,kullback_leibler,normal,uniform}
+distributions python.ops.distributions.{dirichlet,exponential,gamma,laplace,multinomial,student_t}
+signal        python.ops.spectral_ops python.ops.signal.{fft_ops,dct_ops,spectral_ops,window_ops,shape_ops,mel_ops}
 test          python.ops.gradient_checker python.platform.{test,googletest} python.framework.test_util python.eager.test
 errors        python.framework.{errors,errors_impl}
 graph_util    python.framework.{graph_util,graph_util_impl}

@@ -143,7 +143,7 @@ def log_sigmoid(x: TensorLike, name: str | None = None) -> Any:
         return apply("Neg", apply("Softplus", -convert(x, name="x")), name=scope)
 
 
-def _unless_x_is_zero(path: str, doc: str, combine: Callable[[Tensor, Tensor], Tensor]) -> None:
+def _unless_x_is_zero(path: str, doc: str, combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Any]:
     def function(x: TensorLike, y: TensorLike, name: str | None = None) -> Any:
         with op_scope(name, path.title(), x, y) as scope:
             dtype = first_dtype([x, y])
@@ -152,10 +152,10 @@ def _unless_x_is_zero(path: str, doc: str, combine: Callable[[Tensor, Tensor], T
                 counts = not_equal(x, 0)
                 return apply("SelectV2", counts, combine(x, apply("SelectV2", counts, y, 1)), 0, name=scope)
 
-    named(function, f"{doc}, and 0 where x is 0.", f"math.{path}")
+    return named(function, f"{doc}, and 0 where x is 0.", f"math.{path}")
 
 
-_unless_x_is_zero("xlogy", "x * log(y)", lambda x, y: x * log(y))
+xlogy = _unless_x_is_zero("xlogy", "x * log(y)", lambda x, y: x * log(y))
 _unless_x_is_zero("xdivy", "x / y", lambda x, y: x / y)
 
 

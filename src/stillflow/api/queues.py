@@ -1,13 +1,12 @@
 """Queues, which carry tensors from one run or thread to another."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stillflow.api import arrays, indexing
 from stillflow.api.arguments import TensorLike, as_list, counting, refuse
 from stillflow.api.namespace import export
-from stillflow.api.random import get_seed
+from stillflow.api.random import derived_seed, get_seed
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes as dtypes_
 from stillflow.core.apply import apply, convert
@@ -209,8 +208,7 @@ class RandomShuffleQueue(QueueBase):
         first, second = get_seed(seed)
         if first is not None and seed is None and shared_name is not None:
             # All who share the queue must agree on its seeds, whatever their counts of ops.
-            digest = hashlib.md5(f"{first}{shared_name}".encode(), usedforsecurity=False).digest()
-            second = int.from_bytes(digest[:4], "big") & 0x7FFFFFFF
+            second = derived_seed(first, shared_name)
         attrs = {"min_after_dequeue": int(min_after_dequeue), "seed": first or 0, "seed2": second or 0}
         kind = "RandomShuffleQueueV2"
         self._create(kind, dtypes, shapes, names, shared_name, name or kind, capacity=capacity, **attrs)

@@ -1,5 +1,6 @@
 """Random tensors, and how their ops get seeds."""
 
+import hashlib
 from typing import Any
 
 from stillflow.api import math
@@ -28,6 +29,12 @@ def get_seed(op_seed: int | None) -> tuple[int, int] | tuple[None, None]:
     first = int(_DEFAULT_GRAPH_SEED if graph.seed is None else graph.seed) % _MODULUS
     second = int(graph.op_seed() if op_seed is None else op_seed) % _MODULUS
     return (0, _MODULUS) if first == second == 0 and releases.ZERO_SEEDS_ARE_REPLACED else (first, second)
+
+
+def derived_seed(seed: int | None, salt: str) -> int | None:
+    """The seed that TensorFlow gives one of several random ops for which it has only one."""
+    digest = hashlib.md5(f"{seed}{salt}".encode(), usedforsecurity=False).digest()
+    return None if seed is None else int.from_bytes(digest[:4]) & 0x7FFFFFFF
 
 
 def draw(op_type: str, *inputs: TensorLike, seed: int | None, **attrs: Any) -> Any:

@@ -1,7 +1,7 @@
 """The normal and uniform distributions."""
 
 from math import e, log, pi, sqrt
-from typing import Any, NamedTuple
+from typing import Any
 
 from stillflow.api import arrays, assertions, constants, indexing, linalg, math, random, reductions
 from stillflow.api.arguments import TensorLike
@@ -15,6 +15,7 @@ from stillflow.api.distributions.distribution import (
     paths,
 )
 from stillflow.api.distributions.divergence import RegisterKL
+from stillflow.api.linalg_operators import Diag
 from stillflow.api.namespace import export
 from stillflow.core import dtypes, releases
 from stillflow.core.apply import apply, convert, first_dtype
@@ -183,18 +184,6 @@ class Uniform(Scalar):
         return math.log(self.range())
 
 
-class _Diagonal(NamedTuple):
-    """A batch of diagonal matrices."""
-
-    diag: Tensor
-
-    def diag_part(self, name: str = "diag_part") -> Any:
-        return arrays.identity(self.diag, name)
-
-    def to_dense(self, name: str = "to_dense") -> Any:
-        return linalg.matrix_diag(self.diag, name)
-
-
 def _diagonal(model: Tensor, scale: Any, multiplier: TensorLike) -> Any:
     """The sum of the two parts of a scale, or ones without either, for vectors like the model's."""
     if scale is None:
@@ -243,7 +232,7 @@ class MultivariateNormalDiag(Distribution):
         )
 
     loc = property(lambda self: self._loc)
-    scale = property(lambda self: _Diagonal(self._scale))
+    scale = property(lambda self: Diag(self._scale))
     scale_diag = property(lambda self: self._scale)
     sigma = property(lambda self: self.covariance())
 

@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self, TypeVar
 
@@ -339,7 +340,7 @@ def old_names(**renamed: str) -> Callable[[_T], _T]:
         cls.__init__, cls._OLD_NAMES = __init__, renamed
         for old, new in renamed.items():
             if not hasattr(cls, old):
-                setattr(cls, old, getattr(cls, new))
+                setattr(cls, old, property(operator.attrgetter(new)))
         return cls
 
     return decorate

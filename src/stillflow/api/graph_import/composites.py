@@ -76,11 +76,6 @@ def _gather(params: Tensor, indices: Tensor, axis: Any = 0, *, batch_dims: int =
     return apply("Identity", indexing.gather(params, indices, axis=axis, batch_dims=batch_dims), name=name)
 
 
-@converts("BroadcastArgs")
-def _broadcast_shape(first: Tensor, second: Tensor) -> Any:
-    return arrays.shape(apply("Fill", first, False) & apply("Fill", second, False), out_type=first.dtype)
-
-
 @converts("Bincount")
 def _bincount(values: Tensor, size: Tensor, weights: Tensor) -> Any:
     """No weights mean ones."""

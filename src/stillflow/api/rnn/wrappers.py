@@ -1,13 +1,13 @@
 """Cells that are made of other cells."""
 
 import contextlib
-import hashlib
 import numbers
 from collections.abc import Iterator
 from typing import Any
 
 from stillflow.api import arrays, initializers, math, nest, nn, random
 from stillflow.api.namespace import export
+from stillflow.api.random import derived_seed
 from stillflow.api.rnn.cell import (
     LSTMStateTuple,
     RNNCell,
@@ -201,8 +201,7 @@ class DropoutWrapper(_Transparent):
     def _seed_for(self, part: str, index: int) -> int | None:
         if self._seed is None or not releases.DROPOUT_WRAPPER_DERIVES_SEEDS:
             return self._seed
-        digest = hashlib.md5(f"{self._seed}{part}_{index}".encode(), usedforsecurity=False).digest()
-        return int.from_bytes(digest[:4]) & 0x7FFFFFFF
+        return derived_seed(self._seed, f"{part}_{index}")
 
     def _drop(self, part: str, values: Any) -> Any:
         if part not in self._shares:
