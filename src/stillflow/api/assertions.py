@@ -50,6 +50,14 @@ def assert_(condition: TensorLike, data: Iterable[Any], summarize: int | None = 
         return apply("Assert", condition, *inputs, template=template, summarize=limit, name=scope)
 
 
+def required(x: Tensor, holds: Tensor, complaint: str, *data: Any) -> Any:
+    """The tensor, once the condition has held everywhere."""
+    if holds.spec.value is not None and holds.spec.value.all():
+        return x
+    with x.graph.control_dependencies([assert_(_all(holds), [complaint, *data])]):
+        return apply("Identity", x)
+
+
 def _check(holds: Any, claim: str, operands: dict[str, Tensor], data: Any, summarize: Any, message: Any) -> Any:
     if data is None:
         quoted = [item for label, tensor in operands.items() for item in (f"{label} =", tensor)]

@@ -13,14 +13,6 @@ from stillflow.core.shapes import TensorShape
 from stillflow.ops.common import join
 
 
-def _required(x: Any, holds: Any, complaint: str, *data: Any) -> Any:
-    holds = reductions.reduce_all(holds)
-    if holds.spec.value is not None and holds.spec.value:
-        return x
-    with framework.control_dependencies([assertions.assert_(holds, [complaint, *data])]):
-        return arrays.identity(x)
-
-
 @export("histogram_fixed_width_bins")
 def histogram_fixed_width_bins(
     values: TensorLike, value_range: TensorLike, nbins: TensorLike = 100, dtype: Any = dtypes.int32, name: Any = None
@@ -30,7 +22,9 @@ def histogram_fixed_width_bins(
         x = convert(values, name="values")
         bounds = math.cast(convert(value_range, x.dtype), dtypes.float64)
         (low, high), count = arrays.unstack(bounds, 2), math.cast(nbins, dtypes.float64)
-        step = _required((high - low) / count, (low < high) & (count > 0), "the range must rise, and have bins", bounds)
+        step = assertions.required(
+            (high - low) / count, (low < high) & (count > 0), "the range must rise, and have bins", bounds
+        )
         places = (math.cast(x, dtypes.float64) - low) / step
         return math.cast(math.minimum(math.maximum(places, 0), count - 1), dtype)
 
@@ -51,7 +45,7 @@ def unravel_index(indices: TensorLike, dims: TensorLike, name: str | None = None
     with op_scope(name, "UnravelIndex", indices, dims):
         flat = convert(indices, name="indices")
         sizes = arrays.reshape(convert(dims, flat.dtype), join([-1], constants.ones_like(arrays.shape(flat))))
-        flat = _required(flat, flat < reductions.reduce_prod(sizes), "an index is beyond the shape", flat)
+        flat = assertions.required(flat, flat < reductions.reduce_prod(sizes), "an index is beyond the shape", flat)
         return flat // apply("Cumprod", sizes, 0, exclusive=True, reverse=True) % sizes
 
 
@@ -81,7 +75,7 @@ def broadcast_dynamic_shape(shape_x: TensorLike, shape_y: TensorLike) -> Any:
     x, y = (join(constants.ones([rank - arrays.size(sizes)], sizes.dtype), sizes) for sizes in (x, y))
     result = indexing.where_v2(math.equal(x, 1), y, x)
     fits = math.equal(y, result) | math.equal(y, 1)
-    return _required(result, fits, "the shapes do not broadcast", x, y)
+    return assertions.required(result, fits, "the shapes do not broadcast", x, y)
 
 
 @export("required_space_to_batch_paddings")

@@ -55,7 +55,7 @@ def _svd_shape(x: Spec, *, compute_uv: bool, full_matrices: bool) -> list[Spec]:
 def _svd(xp: ArrayModule, x: Array, *, compute_uv: bool, full_matrices: bool) -> list[Array]:
     """LAPACK may fail or hang on NaN and infinity, so such a matrix gives NaN without it."""
     finite = np.isfinite(x).all((-2, -1), keepdims=True)
-    found = np.linalg.svd(np.where(finite, x, 0), full_matrices, compute_uv)
+    found = xp.linalg.svd(np.where(finite, x, 0), full_matrices, compute_uv)
     values = np.where(finite[..., 0], found.S if compute_uv else found, np.nan).astype(x.dtype)
     if not compute_uv:
         return [values, np.zeros(0, x.dtype), np.zeros(0, x.dtype)]

@@ -30,7 +30,8 @@ class Independent(Distribution):
         if rank is not None and count > rank:
             raise ValueError(f"a batch of shape {inner.batch_shape} does not have {count} axes")
         self.distribution, self.reinterpreted_batch_ndims = inner, count
-        self._batch, self._moved = (slice(-count), slice(-count, None)) if count else (slice(None), slice(0))
+        self._batch: slice = slice(-count or None)
+        self._moved: slice = slice(-count, None) if count else slice(0)
         kind, name = inner.reparameterization_type, name or f"Independent{inner.name}"
         super().__init__(
             inner.dtype, kind, validate_args, inner.allow_nan_stats, parameters, inner._graph_parents, name
@@ -195,7 +196,7 @@ class MixtureSameFamily(_Mixed):
         return self._model.batch_shape_tensor()[:-1]
 
     def _sample_n(self, n: Any, seed: int | None = None) -> Any:
-        """One `seed` for both draws would tie the choice to the values."""
+        # One seed for both draws would tie the choice to the values.
         draws, logits = self._model.sample(n, seed), self._die.logits
         die = Categorical(arrays.broadcast_to(logits, self._model.batch_shape_tensor()))
         return self._picked(draws, die.sample(n, derived_seed(seed, "mixture")))

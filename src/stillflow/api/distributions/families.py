@@ -51,7 +51,8 @@ class Family(Distribution):
     def _take(self, arguments: dict[str, Any], positive: str, **values: TensorLike) -> list[Tensor]:
         """`arguments` are those of the constructor, and `positive` names the values that must be."""
         arguments = dict(arguments)
-        validate, tensors = arguments["validate_args"], []
+        validate = arguments["validate_args"]
+        tensors: list[Tensor] = []
         with op_scope(arguments["name"], type(self).__name__, *values.values()) as scope:
             for key, value in values.items():
                 x = convert(value, first_dtype([*values.values(), *tensors]), key)
