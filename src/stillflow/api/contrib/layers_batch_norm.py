@@ -79,7 +79,12 @@ class _Classic(BatchNormalization, Layer):
         return arrays.squeeze(mean, axes), variance, variance
 
     def _follow(self, average: Any, value: Any) -> Any:
-        return assign_moving_average(average, value, self.momentum, self._zero_debias and average is self.moving_mean)
+        made, debias = value.graph.get_collection_ref(GraphKeys.GLOBAL_VARIABLES), self._zero_debias
+        count = len(made)
+        update = assign_moving_average(average, value, self.momentum, debias and average is self.moving_mean)
+        if not self.fused:  # Only then does TensorFlow count the state for debiasing as part of the model.
+            value.graph.get_collection_ref(GraphKeys.MODEL_VARIABLES).extend(made[count:])
+        return update
 
 
 @export("contrib.layers.batch_norm")

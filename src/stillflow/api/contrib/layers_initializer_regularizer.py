@@ -73,7 +73,7 @@ def l2_regularizer(scale: TensorLike, scope: str | None = None) -> Regularizer:
 
 
 @export("contrib.layers.l1_l2_regularizer")
-def l1_l2_regularizer(scale_l1: TensorLike = 1.0, scale_l2: TensorLike = 1.0, scope: str | None = None) -> Regularizer:
+def l1_l2_regularizer(scale_l1: TensorLike = 1.0, scale_l2: TensorLike = 1.0, scope: str | None = None) -> Any:
     """The sum of `l1_regularizer` and `l2_regularizer`."""
     scope = scope or "l1_l2_regularizer"
     if isinstance(scale_l1, float) and not scale_l1:

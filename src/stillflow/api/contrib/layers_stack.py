@@ -11,6 +11,7 @@ from stillflow.api.contrib.layers_utils import channel_dimension, collect_named_
 from stillflow.api.initializers import Zeros
 from stillflow.api.keras.spatial import choice, numbers
 from stillflow.api.namespace import export, named
+from stillflow.api.spatial import Format
 from stillflow.api.variable_scope import variable_scope
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes
@@ -46,6 +47,27 @@ def _pooling(kind: str, rank: int, channels_last: str) -> None:
 for _kind in "Max", "Avg":
     _pooling(_kind, 2, "NHWC")
     _pooling(_kind, 3, "NDHWC")
+
+
+@export("contrib.layers.pool")
+@add_arg_scope
+def pool(
+    inputs: TensorLike,
+    kernel_size: Any,
+    pooling_type: str,
+    padding: str = "VALID",
+    data_format: str | None = None,
+    dilation_rate: Any = 1,
+    stride: Any = 1,
+    outputs_collections: Any = None,
+    scope: str | None = None,
+) -> Any:
+    """Pooling, "MAX" or "AVG", of any rank."""
+    with op_scope(scope, f"{pooling_type.lower()}_pool", inputs) as name:
+        rank = Format.of_tensors(data_format, x := convert(inputs)).spatial
+        window, rates, strides = (numbers(sizes, rank, "each size") for sizes in (kernel_size, dilation_rate, stride))
+        y = pooling.pool(x, window, pooling_type, padding, rates, strides, name, data_format)
+        return collect_named_outputs(outputs_collections, name, y)
 
 
 @export("contrib.layers.dropout")
@@ -145,8 +167,8 @@ def maxout(inputs: TensorLike, num_units: int, axis: int = -1, scope: Any = None
         sizes = (x := convert(inputs)).shape.as_list()
         if (channels := sizes[axis]) is None or channels % num_units:
             raise ValueError(f"{num_units} units need a known multiple of as many channels, not {channels}")
-        sizes = dims_.splice(blocks.sizes_of(x), axis % len(sizes), num_units)
-        return reductions.reduce_max(arrays.reshape(x, [*sizes, channels // num_units]), -1)
+        runs = dims_.splice(blocks.sizes_of(x), axis % len(sizes), num_units)
+        return reductions.reduce_max(arrays.reshape(x, [*runs, channels // num_units]), -1)
 
 
 @export("contrib.layers.embed_sequence")

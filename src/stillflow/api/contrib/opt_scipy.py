@@ -12,6 +12,7 @@ from stillflow.api.gradients import gradients
 from stillflow.api.namespace import export
 from stillflow.api.variables import trainable_variables
 from stillflow.core.apply import convert
+from stillflow.core.graph import get_default_session
 
 
 def _packed(tensors: Sequence[Any]) -> Any:
@@ -36,7 +37,7 @@ class ExternalOptimizerInterface:
         if not self._vars:
             raise ValueError("No variables to optimize.")
         self.optimizer_kwargs = optimizer_kwargs
-        self._shapes = [variable.shape.as_list() for variable in self._vars]
+        self._shapes: list[Any] = [variable.shape.as_list() for variable in self._vars]
         ends = itertools.accumulate(map(math.prod, self._shapes), initial=0)
         self._packing_slices = list(itertools.starmap(slice, itertools.pairwise(ends)))
         self._packed_bounds = None if var_to_bounds is None else self._bounds(var_to_bounds)
@@ -74,7 +75,7 @@ class ExternalOptimizerInterface:
         **run_kwargs: Any,
     ) -> None:
         """Sets the variables at the end. `loss_callback` gets the fetches at each trial, `step_callback` the vector."""
-        if (session := session or framework.get_default_session()) is None:
+        if (session := session or get_default_session()) is None:
             raise ValueError("minimize needs a session, and there is no default one")
 
         def evaluator(*tensors: Any, callback: Any = None) -> Callable[[Any], Any]:

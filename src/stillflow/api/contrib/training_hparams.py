@@ -41,7 +41,8 @@ def parse_values(values: str, type_map: Mapping[str, type], ignore_unknown: bool
             value = [_read(name, type_map[name], text) for text in re.findall("[^ ,]+", setting["many"])]
         else:
             raise ValueError(f"one element of the hyperparameter {name} cannot be a list")
-        holder, key = (found, name) if index is None else (found.setdefault(name, {}), int(index))
+        holder: Any = found if index is None else found.setdefault(name, {})
+        key = name if index is None else int(index)
         if not isinstance(holder, dict) or key in holder:
             raise ValueError(f"the hyperparameter {name} is set twice in {values!r}")
         holder[key] = value

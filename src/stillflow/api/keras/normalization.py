@@ -120,8 +120,8 @@ class BatchNormalization(_Normalization):
                 self.add_update(lambda: self._follow(self.moving_mean, mean))
                 self.add_update(lambda: self._follow(self.moving_variance, estimate))
             epsilon = max(self.epsilon, _LEAST_FUSED_EPSILON) if self._is_fused else self.epsilon
-            mean, variance, beta, gamma = self._aligned(mean, variance, self.beta, self.gamma)
-            outputs = batch_normalization(x, mean, variance, beta, gamma, epsilon)
+            centre, spread, beta, gamma = self._aligned(mean, variance, self.beta, self.gamma)
+            outputs = batch_normalization(x, centre, spread, beta, gamma, epsilon)
             return outputs if x is inputs else math.cast(outputs, inputs.dtype)
 
     def _measure(self, x: Any) -> tuple[Any, Any, Any]:
