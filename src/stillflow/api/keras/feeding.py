@@ -90,11 +90,20 @@ def _fitted(array: Any, like: Tensor, name: str) -> Any:
     return array
 
 
+def _is_wrapped_batch(x: Any, dims: Any) -> bool:
+    """A list of one list may be one sample, or the only input's whole batch."""
+    if not (isinstance(x, list) and len(x) == 1 and isinstance(x[0], list)):
+        return False
+    return np.ndim(x[0]) == len(dims) or (np.ndim(x[0]) == 1 and dims[1:] == (1,))
+
+
 def _inputs(model: Any, x: Any) -> tuple[list[Any], list[Part | None]]:
     if model._is_graph_network:
         is_fed = [nodes.history_of(x).layer.is_placeholder for x in model.inputs]
         names = [name for name, fed in zip(model.input_names, is_fed, strict=True) if fed]
         by_structure = isinstance(x, dict) and isinstance(model._topology.inputs, dict) and not x.keys() >= set(names)
+        if len(model.inputs) == 1 and _is_wrapped_batch(x, model.inputs[0].spec.dims or ()):
+            x = as_array(x[0])
         arrays = _by_name([x[key] for key in sorted(x)] if by_structure else x, names, "input")
     else:
         is_fed = [True] * len(model.inputs)

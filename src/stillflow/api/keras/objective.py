@@ -8,6 +8,7 @@ from stillflow.api import arrays, constants, framework, math
 from stillflow.api.arguments import as_list
 from stillflow.api.gradients import gradients
 from stillflow.api.keras import backend, losses, metrics, nodes
+from stillflow.api.keras.closures import following_the_model
 from stillflow.api.keras.metrics import Mean, MeanMetricWrapper, Metric
 from stillflow.api.keras.optimizer import Optimizer
 from stillflow.api.reductions import reduce_mean
@@ -76,6 +77,9 @@ class Objective:
         self.trained = [place for place, loss in enumerate(self.losses) if loss is not None]
         if not self.trained and not model.losses:
             raise ValueError("the model has no loss: give one to compile, or use add_loss")
+        for place, loss in enumerate(self.losses):
+            if isinstance(loss, _FunctionLoss):
+                loss.fn = following_the_model(loss.fn, model, place)
         self.loss_names = ["loss", *(f"{names[place]}_loss" for place in self.trained if len(names) > 1)]
         self.metrics: dict[str, Metric] = {}
         self._scoring: list[tuple[int, bool, Metric]] = []
@@ -119,7 +123,7 @@ class Objective:
             x for n in range(len(self.metrics) + 1) if (x := f"{name}_{n}" if n else name) not in self.metrics
         )
         if not isinstance(found, Metric):
-            found = MeanMetricWrapper(found, unique)
+            found = MeanMetricWrapper(following_the_model(found, self.model, place), unique)
         elif any(found is other for other in self.metrics.values()):
             found = type(found).from_config(found.get_config())
         found._name, self.metrics[unique] = unique, found

@@ -15,7 +15,7 @@ from stillflow.core.graph import Graph, get_default_graph
 from stillflow.core.tensor import Operation, Tensor
 
 
-def _ops_before(results: list[Tensor], is_given: Any) -> list[Operation]:
+def ops_before(results: list[Tensor], is_given: Any) -> list[Operation]:
     found: set[Operation] = set()
     pending = list(results)
     while pending:
@@ -28,7 +28,7 @@ def _ops_before(results: list[Tensor], is_given: Any) -> list[Operation]:
 def wrap_ops(tensors: Any) -> None:
     """Gives a layer to each plain op that lies between the `Input`s and these tensors."""
     derived = [x for x in nest.flatten(tensors) if nodes.is_derived(x)]
-    for op in _ops_before(derived, lambda x: nodes.history_of(x) or not nodes.is_derived(x)):
+    for op in ops_before(derived, lambda x: nodes.history_of(x) or not nodes.is_derived(x)):
         layer = TensorFlowOpLayer(None, op.name)
         layer._adopt_op([x for x in op.inputs if nodes.history_of(x)], list(op.outputs))
         nodes.Node(layer, layer._op["sources"], list(op.outputs)).claim_outputs()
@@ -46,7 +46,7 @@ class TensorFlowOpLayer(Layer):
 
     def _adopt_op(self, sources: list[Tensor], results: list[Tensor]) -> None:
         given = set(map(id, sources))
-        ops = _ops_before(results, lambda x: id(x) in given)
+        ops = ops_before(results, lambda x: id(x) in given)
         self._op.update(sources=sources, results=results, ops=ops)
         self.built = True
 

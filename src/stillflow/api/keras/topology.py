@@ -29,6 +29,9 @@ def _walk(outputs: list[Any]) -> tuple[list[Node], list[Any]]:
 class Topology:
     """Layers are listed by falling distance from the outputs, since files of weights rely on that order."""
 
+    latest: dict[int, Any] | None = None
+    """If it is wanted, what stood for each of the graph's tensors in the last run."""
+
     def __init__(self, inputs: Any, outputs: Any) -> None:
         self.inputs, self.outputs = (x[0] if isinstance(x, list) and len(x) == 1 else x for x in (inputs, outputs))
         self.flat_inputs, self.flat_outputs = nest.flatten(inputs), nest.flatten(outputs)
@@ -90,6 +93,8 @@ class Topology:
             layer = replace(node.outbound_layer) if replace else node.outbound_layer
             outputs = layer(new(node.input_tensors), *new(node.args), **new(node.arguments))
             values.update(zip(map(id, node.results), nest.flatten(outputs), strict=True))
+        if self.latest is not None:
+            self.latest.update(values)
         return new(self.outputs)
 
     def kept_nodes(self, layer: Any) -> list[Node]:
