@@ -125,6 +125,12 @@ def mode(program: Program) -> Evidence | None:
     explained = "py_function" in uses or program.imports & _OTHER_TENSOR_LIBRARIES
     if uses and "numpy" in program.methods and not explained:
         return Evidence(VERSION_2, f"{program.methods['numpy']} calls .numpy() and nothing turns eager mode on")
+    if use := next((sure[path] for path in sure if path.endswith("keras.backend.gradients")), None):
+        return Evidence(BEFORE_2, f"{use.place} asks Keras for symbolic gradients")
+    if "accuracy" in program.metrics and "acc" not in program.metrics:
+        for key, allowed in ("val_acc", BEFORE_2), ("acc", BEFORE_2), ("val_accuracy", VERSION_2):
+            if key in program.keys:
+                return Evidence(allowed, f"{program.keys[key]} knows Keras's accuracy as {key!r}")
     if "keras" in program.imports and (use := next((sure[path] for path in sure if path.startswith(KERAS)), None)):
         return Evidence(BEFORE_2, f"{use.place} imports Keras, which ran on graphs")
     heads = {path.partition(".")[0] for path in uses}

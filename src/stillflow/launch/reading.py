@@ -38,6 +38,10 @@ class Program:
         self.uses: list[Use] = []
         self.methods: dict[str, str] = {}
         """The methods that it calls, each with the first place."""
+        self.keys: dict[str, str] = {}
+        """The texts by which it indexes, or names what to `monitor`, each with the first place."""
+        self.metrics: set[str] = set()
+        """The texts that it passes as `metrics`."""
         self.imports: set[str] = set()
         self.assigned: set[str] = set()
         """The names of TensorFlow that it supplies itself."""
@@ -283,6 +287,21 @@ class _Module(ast.NodeVisitor):
             self._visit_method(node, node.func)
         for argument in (*node.args, *node.keywords):
             self.visit(argument)
+
+    def visit_keyword(self, node: ast.keyword) -> None:
+        if node.arg == "monitor":
+            self._note_key(node.value)
+        elif node.arg == "metrics":
+            self.program.metrics.update(str(x.value) for x in ast.walk(node.value) if isinstance(x, ast.Constant))
+        self.visit(node.value)
+
+    def visit_Subscript(self, node: ast.Subscript) -> None:
+        self._note_key(node.slice)
+        self.generic_visit(node)
+
+    def _note_key(self, key: ast.expr) -> None:
+        if isinstance(key, ast.Constant) and isinstance(key.value, str):
+            self.program.keys.setdefault(key.value, f"{self._shown}:{key.lineno}")
 
     def _visit_method(self, call: ast.Call, method: ast.Attribute) -> None:
         if not (self.guarded and method.attr == "numpy"):

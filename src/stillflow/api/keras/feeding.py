@@ -198,7 +198,7 @@ def matched(model: Any, mode: str, x: Any, y: Any = None, sample_weight: Any = N
         arrays += ys.values()
         given = _for_outputs(sample_weight, names, "sample_weight"), _for_outputs(class_weight, names, "class_weight")
         modes = per_output(model.sample_weight_mode, model.output_names, "sample_weight_mode")
-        for name, place, *both in zip(names, objective.trained, *given, strict=True):
+        for name, place, by_sample, by_class in zip(names, objective.trained, *given, strict=True):
             target, output = ys.get(name), model.outputs[place]
             if target is not None:
                 _check_target(target, output, objective.losses[place], name)
@@ -207,7 +207,7 @@ def matched(model: Any, mode: str, x: Any, y: Any = None, sample_weight: Any = N
                 targets.append((dtypes.int64 if is_integer else output.spec.dtype, (*[None] * (target.ndim - 1), last)))
             else:
                 targets.append(None)
-            weight = _weights(target, *both, modes[place])
+            weight = _weights(target, by_sample, by_class, modes[place])
             weights.append(None if weight is None else (dtypes.float32, (None,) * weight.ndim))
             arrays += [] if weight is None else [weight]
     if len({array.shape[0] for array in arrays}) > 1:

@@ -42,7 +42,7 @@ def _epoch(model: Any, mode: str, source: Source, callbacks: CallbackList, bar: 
     for number, (form, arrays) in enumerate(source.epoch()):
         size = len(arrays[0]) if arrays else 1
         if begin or end:
-            logs = {"batch": number, "size": size}
+            logs: dict[str, Any] = {"batch": number, "size": size}
             for hook in begin:
                 hook(number, logs)
         if form is not current and form != current:

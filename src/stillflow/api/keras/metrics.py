@@ -138,7 +138,7 @@ class Metric(Layer):
 
     def reset_states(self) -> None:
         """Sets the totals to zero."""
-        backend.batch_set_value([(total, np.zeros(total.shape.as_list())) for total in self.variables])
+        backend.batch_set_value([(total, np.zeros(tuple(map(int, total.shape)))) for total in self.variables])
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         graph = graph_of(nest.flatten([args, kwargs]))
@@ -155,6 +155,17 @@ class Metric(Layer):
         return {name: getattr(self, name) for name in names if name not in ("self", "kwargs") and hasattr(self, name)}
 
 
+def _sum_and_count(values: TensorLike, weights: TensorLike, dtype: Any) -> tuple[Any, Any]:
+    """The weights match the leading axes of the values. A single value counts once for each weight."""
+    values = convert(math.cast(values, dtype))
+    if weights is None:
+        return reduce_sum(values), arrays.size(values)
+    shares = convert(math.cast(weights, dtype))
+    if values.spec.rank != 0:
+        shares = losses._weighted(constants.ones_like(values), shares)
+    return reduce_sum(values * shares), reduce_sum(shares)
+
+
 @export("keras.metrics.Sum")
 class Sum(Metric):
     """The weighted sum of the values."""
@@ -164,13 +175,7 @@ class Sum(Metric):
         (self.total,) = self._totals("total")
 
     def update_state(self, values: TensorLike, sample_weight: TensorLike = None) -> Any:
-        values = convert(math.cast(values, self.dtype))
-        if sample_weight is None:
-            return self._add(reduce_sum(values), arrays.size(values))
-        shares = convert(math.cast(sample_weight, self.dtype))
-        if values.spec.rank != 0:
-            shares = losses._weighted(constants.ones_like(values), shares)
-        return self._add(reduce_sum(values * shares), reduce_sum(shares))
+        return self._add(_sum_and_count(values, sample_weight, self.dtype)[0])
 
     def result(self) -> Any:
         return self.total.read_value()
@@ -184,7 +189,8 @@ class Mean(Metric):
         super().__init__(name, dtype)
         self.total, self.count = self._totals("total", "count")
 
-    update_state = Sum.update_state
+    def update_state(self, values: TensorLike, sample_weight: TensorLike = None) -> Any:
+        return self._add(*_sum_and_count(values, sample_weight, self.dtype))
 
     def result(self) -> Any:
         return math.div_no_nan(self.total, self.count)

@@ -30,7 +30,7 @@ _COMPILED = {
     "_compiled_flags",
     "_given_targets",
 }
-_NOT_CHECKPOINTED = _COMPILED | {"_target_tensors", "_input_structure"}
+_NOT_CHECKPOINTED = _COMPILED | {"_target_tensors", "_input_structure", "_row"}
 
 
 def _one_or_all(values: list[Any]) -> Any:
@@ -57,6 +57,7 @@ class Model(Network):
     """Whether each layer was trainable when the model was compiled, which is what counts."""
     _prepared: Steps | None = None
     _input_structure: Any = None
+    _given_targets: Any = None
 
     def compile(
         self,
@@ -251,11 +252,11 @@ class Model(Network):
         (source,) = sources(self, "predict", (x, None, None), batch_size, steps)
         return _one_or_all(loops.predict(self, source, callbacks, verbose))
 
-    def _on_batch(self, mode: str, *data: Any, class_weight: Any = None) -> Any:
-        if is_stream(data[0]) or is_symbolic(data[0]):
-            form, arrays = next(sources(self, mode, data, None, 1, class_weight=class_weight)[0].epoch())
+    def _on_batch(self, mode: str, x: Any, y: Any = None, weights: Any = None, class_weight: Any = None) -> Any:
+        if is_stream(x) or is_symbolic(x):
+            form, arrays = next(sources(self, mode, (x, y, weights), None, 1, class_weight=class_weight)[0].epoch())
         else:
-            form, arrays = feeding.ready(feeding.matched(self, mode, *data, class_weight))
+            form, arrays = feeding.ready(feeding.matched(self, mode, x, y, weights, class_weight))
         return self._steps().step(mode, form).run(*arrays)
 
     def train_on_batch(
@@ -275,7 +276,7 @@ class Model(Network):
     def predict_on_batch(self, x: Any) -> Any:
         """`predict`, for one batch. In 2.0 it gives tensors."""
         wrap: Any = convert if releases.VERSION_2 and get_default_graph().is_eager else np.array
-        return _one_or_all(list(map(wrap, self._on_batch("predict", x, None, None))))
+        return _one_or_all(list(map(wrap, self._on_batch("predict", x))))
 
     def fit_generator(
         self,

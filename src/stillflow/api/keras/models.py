@@ -28,6 +28,8 @@ class Sequential(Model):
     """Layers in a row. If the first states its input shape they are built at once, and otherwise at the first call."""
 
     _build_input_shape: Any = None
+    _row: list[Layer]
+    """The layers that were added."""
 
     def __init__(self, layers: Any = None, name: str | None = None) -> None:
         super().__init__(name=name, autocast=False)

@@ -38,6 +38,9 @@ def wrap_ops(tensors: Any) -> None:
 class TensorFlowOpLayer(Layer):
     """Repeats one op on new tensors, together with whatever gave it its other operands."""
 
+    _op: dict[str, Any]
+    _described: dict[str, Any]
+
     def __init__(
         self, node_def: Any, name: str, constants: Any = None, trainable: bool = True, dtype: Any = None
     ) -> None:
@@ -64,7 +67,7 @@ class TensorFlowOpLayer(Layer):
             message = graph.as_graph_def()
             node = json_format.ParseDict(self._described["node_def"], message.node.add())
             node.name, node.input[:] = "op", [x.name for x in operands]
-            (op,) = import_graph_def(message, {x.name: x for x in operands}, ["op"])
+            (op,) = import_graph_def(message, {x.name: x for x in operands}, ["op"]) or ()
         self._adopt_op(sources, list(op.outputs))
 
     def call(self, inputs: Any) -> Any:

@@ -64,8 +64,8 @@ class Progbar:
             sys.stdout.write("\b" * self._shown + "\r" + line.ljust(self._shown) + "\n" * is_done)
             self._shown, self.next_refresh = len(line), now + self.interval
         elif self.verbose == 2 and is_done:
-            count = "" if releases.KERAS_TRAINS_IN_ITS_FIRST_FORM else self._count(current)
-            sys.stdout.write(f"{count} - {now - self._start:.0f}s{self._means()}\n")
+            done = "" if releases.KERAS_TRAINS_IN_ITS_FIRST_FORM else self._count(current)
+            sys.stdout.write(f"{done} - {now - self._start:.0f}s{self._means()}\n")
         sys.stdout.flush()
 
     def _count(self, current: int) -> str:

@@ -172,7 +172,7 @@ def _batch_size(model: Any, given: int | None, samples: int, steps: int | None) 
 def sources(
     model: Any,
     mode: str,
-    data: tuple[Any, Any, Any],
+    data: tuple[Any, ...],
     batch_size: int | None,
     steps: int | None,
     shuffle: Any = False,
@@ -191,7 +191,8 @@ def sources(
         )
         if not 1 <= len(parts) <= 3:
             raise ValueError(f"a batch must be (inputs, targets) or (inputs, targets, weights), not {len(parts)} items")
-        return feeding.matched(model, mode, *parts, class_weight=class_weight)
+        x, y, weights, *_ = *parts, None, None
+        return feeding.matched(model, mode, x, y, weights, class_weight)
 
     if not is_stream(x) and not is_symbolic(x):
         form, arrays = feeding.matched(model, mode, x, y, weights, class_weight)
