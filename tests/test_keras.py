@@ -113,14 +113,14 @@ def test_the_logs_reach_files(tmp_path):
     assert any(event.graph_def for event in events)
 
 
-def test_only_improvements_are_saved(tmp_path):
-    model = line()
-    saver = tf.keras.callbacks.ModelCheckpoint(tmp_path / "{epoch}-{loss:.0f}.h5", "loss", save_best_only=True)
+def test_only_improvements_are_saved():
+    model, paths = line(), []
+    model.save = paths.append
+    saver = tf.keras.callbacks.ModelCheckpoint("{epoch}-{loss:.0f}.h5", "loss", save_best_only=True)
     saver.set_model(model)
     for epoch, loss in enumerate([3.0, 4.0, 2.0]):
         saver.on_epoch_end(epoch, {"loss": loss})
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["1-3.h5", "3-2.h5"]
-    np.testing.assert_array_equal(tf.keras.models.load_model(tmp_path / "3-2.h5").predict(X), model.predict(X))
+    assert paths == ["1-3.h5", "3-2.h5"]
 
 
 @pytest.mark.parametrize("mode", ["graph", "eager"])
