@@ -76,6 +76,17 @@ def test_a_bad_file_costs_a_pipeline_only_its_own_element():
     assert run(decoded).shape == (2, 2, 2, 3)
 
 
+def test_large_files_keep_their_order_and_pixels_in_a_pipeline():
+    pixels = [np.random.RandomState(n).randint(256, size=(130 + n, 120, 3), dtype=np.uint8) for n in range(5)]
+
+    def both():
+        files = tf.data.Dataset.from_tensor_slices(list(map(images.png, pixels)))
+        small = files.map(lambda data: tf.image.resize_images(tf.image.decode_png(data), [7, 5]))
+        return small.batch(5).make_one_shot_iterator().get_next(), [tf.image.resize_images(x, [7, 5]) for x in pixels]
+
+    np.testing.assert_array_equal(*run(both))
+
+
 def test_the_height_and_width_may_be_separate_arguments_as_before_0_11():
     x = np.arange(6, dtype=np.float32).reshape(2, 3, 1)
     resize = tf.image.resize_images

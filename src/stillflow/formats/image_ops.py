@@ -8,9 +8,10 @@ from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.dtypes import DType
 from stillflow.core.errors import UnsupportedError
-from stillflow.core.registry import OpDef
+from stillflow.core.registry import Guard, OpDef
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.formats import images
+from stillflow.ops.common import index_guard
 
 _CHOICES: dict[str, Any] = {
     "channels": (0, 1, 3, 4),
@@ -59,6 +60,14 @@ def _measure(xp: ArrayModule, contents: Array, *, output_type: DType) -> Array:
         return np.array([image.height, image.width, len(image.getbands())], output_type.numpy)
 
 
+def _header_fault(contents: Array, **_: Any) -> str:
+    try:
+        with images.opened(contents.item()):
+            return ""
+    except ValueError as error:
+        return str(error)
+
+
 def _encoded(allowed: tuple[int, ...], image: Spec, **attrs: Any) -> Spec:
     _check(**attrs)
     height, width, channels = dims_.with_rank(image.dims, 3, "the image")
@@ -71,7 +80,6 @@ def _encoded(allowed: tuple[int, ...], image: Spec, **attrs: Any) -> Spec:
 
 def _encode_jpeg(xp: ArrayModule, pixels: Array, *quality: Array, format: str = "", **attrs: Any) -> Array:
     attrs.update(zip(["quality"], map(int, quality), strict=False))
-    _check(**attrs)
     return np.array(images.jpeg(pixels, **attrs), object)
 
 
@@ -90,9 +98,23 @@ OpDef(
     lambda xp, contents: images.frames(contents.item(), 3),
     **_TRAITS,
 )
-OpDef("ExtractJpegShape", "contents: string", lambda _, output_type: Spec(output_type, (3,)), _measure, **_TRAITS)
+OpDef(
+    "ExtractJpegShape",
+    "contents: string",
+    lambda contents, output_type: Spec(output_type, (_decoded(contents).rank,)),
+    _measure,
+    guard=Guard((0,), lambda xp, contents, **_: not _header_fault(contents), _header_fault),
+    **_TRAITS,
+)
 OpDef("EncodeJpeg", "image: uint8", _jpeg_shape, _encode_jpeg, **_TRAITS)
-OpDef("EncodeJpegVariableQuality", "images: uint8, quality: int32", _jpeg_shape, _encode_jpeg, **_TRAITS)
+OpDef(
+    "EncodeJpegVariableQuality",
+    "images: uint8, quality: int32",
+    _jpeg_shape,
+    _encode_jpeg,
+    guard=index_guard(1, lambda *_: 101, "quality"),
+    **_TRAITS,
+)
 OpDef(
     "EncodePng",
     "image: T",

@@ -8,6 +8,7 @@ import numpy as np
 
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes
+from stillflow.core.errors import InvalidArgumentError
 from stillflow.core.registry import OpDef
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.ops import philox
@@ -17,11 +18,14 @@ _HALVES = ["220", "002", "200", "020", "101", "110", "100", "001", "022", "202"]
 _PALETTE = np.array([[*map(int, color), 2] for color in _HALVES]) / 2
 
 
-def _outline_shape(images: Spec, boxes: Spec, *_: Spec) -> Spec:
+def _outline_shape(images: Spec, boxes: Spec, *colors: Spec) -> Spec:
     batch, _rows, _columns, channels = dims = dims_.with_rank(images.dims, 4, "the images")
     dims_.merge(boxes.dims, (batch, None, 4))
     if channels not in (None, 1, 3, 4):
         raise ValueError(f"the images must have 1, 3 or 4 channels, but have {channels}")
+    for count, depth in (dims_.with_rank(spec.dims, 2, "colors") for spec in colors):
+        if count and depth is not None and depth < (channels or 0):
+            raise ValueError(f"each of the colors needs {channels} numbers, but has {depth}")
     return Spec(images.dtype, dims)
 
 
@@ -29,9 +33,7 @@ def _outline(xp: ArrayModule, images: Array, boxes: Array, colors: Array = ()) -
     images, (_, height, width, channels) = images.copy(), images.shape
     if not len(colors):
         colors = np.ones((1, 1)) if channels == 1 else _PALETTE
-    if colors.ndim != 2 or colors.shape[1] < channels:
-        raise ValueError(f"colors must be rows of at least {channels} numbers, but has shape {colors.shape}")
-    corners = (boxes * np.float32([height - 1, width - 1] * 2)).astype(np.int64).tolist()
+    corners = (boxes * np.array([height - 1, width - 1] * 2, np.float32)).astype(np.int64).tolist()
     for image, own in zip(images, corners, strict=True):
         for number, (top, left, bottom, right) in enumerate(own):
             if max(top, 0) <= bottom and max(left, 0) <= right:
@@ -73,16 +75,20 @@ def _covers(crop: list[int], box: list[int], share: Array) -> bool:
     return area >= 1 and bool(np.float32(shared / area) >= share)
 
 
+def _objection(height: int, width: int, boxes: Array, share: Array, may_lack_boxes: bool) -> str | None:
+    if height <= 0 or width <= 0 or share < 0:
+        return "the image's height and width must be positive, and min_object_covered not negative"
+    if not ((boxes >= 0) & (boxes <= 1)).all():
+        return f"the corners of boxes must be in [0, 1], but range from {boxes.min()} to {boxes.max()}"
+    return None if boxes.size or may_lack_boxes else "there are no boxes; see use_image_if_no_bounding_boxes"
+
+
 def _sample(xp: ArrayModule, size: Array, boxes: Array, share: Array, stream: Array, **attrs: Any) -> list[Array]:
     """Where the crop begins, and its size, as two rows."""
     (height, width, _), attempts = size.tolist(), attrs["max_attempts"]
-    if height <= 0 or width <= 0 or share < 0:
-        raise ValueError("the image's height and width must be positive, and min_object_covered not negative")
-    if not ((boxes >= 0) & (boxes <= 1)).all():
-        raise ValueError(f"the corners of boxes must be in [0, 1], but range from {boxes.min()} to {boxes.max()}")
-    if not boxes.size and not attrs["use_image_if_no_bounding_boxes"]:
-        raise ValueError("there are no bounding boxes; give one, or set use_image_if_no_bounding_boxes")
-    whole, scale = [0, 0, height, width], np.float32([height, width] * 2)
+    if complaint := _objection(height, width, boxes, share, attrs["use_image_if_no_bounding_boxes"]):
+        raise InvalidArgumentError(None, None, f"sample_distorted_bounding_box: {complaint}")
+    whole, scale = [0, 0, height, width], np.array([height, width] * 2, np.float32)
     objects = (boxes.reshape(-1, 4) * scale).astype(int).tolist() or [whole]
     words = iter(philox.words(np, stream, 4 * attempts).tolist())
     crops = (_propose(words, height, width, attrs["aspect_ratio_range"], attrs["area_range"]) for _ in range(attempts))

@@ -17,6 +17,7 @@ from stillflow.ops.common import cast, shape_of
 from stillflow.ops.resampling import Taps
 
 _Method = Callable[..., Taps]
+_FEW_CHANNELS = 8
 
 
 def plane(size: Spec, what: str = "size") -> tuple[Any, ...]:
@@ -66,11 +67,12 @@ def _sums(xp: ArrayModule, x: Array, taps: Sequence[Taps]) -> Array:
     return _blend(xp, x.astype(np.float32, copy=False), taps)
 
 
-def _between(xp: ArrayModule, x: Array, taps: Taps, axis: int) -> Array:
-    low, high = (_take(xp, x, cells, axis).astype(np.float32, copy=False) for cells in taps.cells.T)
+def _between(xp: ArrayModule, x: Array, cells: Array, shares: Array, axis: int) -> Array:
+    low, high = (_take(xp, x, column, axis).astype(np.float32, copy=False) for column in cells.T)
     high -= low
-    low += _weighted(xp, high, taps.weights[:, 1], axis)
-    return low
+    high *= shares.reshape(-1, *[1] * (x.ndim - 1 - axis))
+    high += low
+    return high
 
 
 def _interpolate(xp: ArrayModule, x: Array, taps: Sequence[Taps]) -> Array:
@@ -79,7 +81,19 @@ def _interpolate(xp: ArrayModule, x: Array, taps: Sequence[Taps]) -> Array:
     if rows.cells.size < x.shape[1]:
         x = _take(xp, x, rows.cells.ravel(), 1)
         rows = Taps(np.arange(rows.cells.size).reshape(-1, 2), rows.weights)
-    return _between(xp, _between(xp, x, columns, 2), rows, 1)
+    if xp is not np or x.shape[3] > _FEW_CHANNELS:
+        x = _between(xp, x, columns.cells, columns.weights[:, 1], 2)
+    else:
+        # NumPy moves long rows many times faster than single pixels, so the columns become rows for a while.
+        count, height, width, channels = x.shape
+        turned = np.ascontiguousarray(x.reshape(count * height, width * channels).T).reshape(width, -1)
+        turned = _between(xp, turned, columns.cells, columns.weights[:, 1], 0)
+        x = (
+            turned.reshape(len(turned) * channels, count * height)
+            .T.copy()
+            .reshape(count, height, len(turned), channels)
+        )
+    return _between(xp, x, rows.cells, rows.weights[:, 1], 1)
 
 
 def _pick(xp: ArrayModule, x: Array, taps: Sequence[Taps]) -> Array:
@@ -124,7 +138,7 @@ def _like_original(grad: Spec, original: Spec, *_: Spec, **__: Any) -> Spec:
 
 
 def _resizer(name: str, method: _Method, combine: Rule, more: str = "") -> None:
-    shape = _moved if combine is _pick else _resized
+    shape: Rule = _moved if combine is _pick else _resized
     OpDef(name, _INPUTS + more, shape, _forward(method, combine), _resize_gradient, dtypes.REAL, fresh=True, calls=12)
     inputs, shape = (_INPUTS, _moved) if combine is _pick else ("grads: float32, original_image: T", _like_original)
     OpDef(f"{name}Grad", inputs + more, shape, _backward(method), _gradient_gradient, dtypes.REAL, calls=40)

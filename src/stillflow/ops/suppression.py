@@ -7,16 +7,14 @@ import numpy as np
 
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes, releases
-from stillflow.core.registry import OpDef
+from stillflow.core.registry import Guard, OpDef
 from stillflow.core.spec import Array, ArrayModule, Spec
 
 _Overlaps = Callable[[int, Array], Array]
 """Of one box with several, by their numbers."""
 
 
-def _intersection_over_union(boxes: Array, threshold: Array) -> _Overlaps:
-    if not 0 <= threshold <= 1:
-        raise ValueError(f"iou_threshold must be in [0, 1], but is {threshold}")
+def _intersection_over_union(boxes: Array) -> _Overlaps:
     low, high = np.minimum(boxes[:, :2], boxes[:, 2:]).T, np.maximum(boxes[:, :2], boxes[:, 2:]).T
     table = np.vstack([low, high, (high - low).prod(0)])
 
@@ -53,8 +51,8 @@ def _select(
 
 
 def _suppress(xp: ArrayModule, boxes: Array, *rest: Array, pad_to_max_output_size: bool = False) -> list[Array]:
-    _, most, threshold, *_ = rest
-    found = _select(_intersection_over_union(boxes, threshold), not releases.OVERLAP_AT_THE_THRESHOLD_SUPPRESSES, *rest)
+    most = rest[1]
+    found = _select(_intersection_over_union(boxes), not releases.OVERLAP_AT_THE_THRESHOLD_SUPPRESSES, *rest)
     count = len(found[0])
     return [*(np.pad(x, (0, most - count)) if pad_to_max_output_size else x for x in found), np.int32(count)]
 
@@ -79,17 +77,33 @@ def _by_overlaps(xp: ArrayModule, overlaps: Array, *rest: Array) -> Array:
     ]
 
 
+def _fraction(position: int) -> Guard:
+    return Guard(
+        (position,),
+        lambda xp, *inputs, **_: 0 <= inputs[position] <= 1,
+        lambda *inputs, **_: f"iou_threshold must be in [0, 1], but is {inputs[position]}",
+    )
+
+
 _INPUTS = "boxes: T, scores: T, max_output_size: int32, iou_threshold: any, score_threshold: any"
 _TRAITS: dict[str, Any] = {"types": dtypes.FLOAT, "compiles": False, "fresh": True, "calls": 200}
-OpDef("NonMaxSuppressionV3", _INPUTS, lambda *x: _shapes(*x)[0], lambda *x: _suppress(*x)[0], **_TRAITS)
+OpDef(
+    "NonMaxSuppressionV3",
+    _INPUTS,
+    lambda *x: _shapes(*x)[0],
+    lambda *x: _suppress(*x)[0],
+    guard=_fraction(3),
+    **_TRAITS,
+)
 OpDef(
     "NonMaxSuppressionV4",
     _INPUTS,
     lambda *x, **attrs: _shapes(*x, **attrs)[::2],
     lambda *x, **attrs: _suppress(*x, **attrs)[::2],
+    guard=_fraction(3),
     **_TRAITS,
 )
-OpDef("NonMaxSuppressionV5", f"{_INPUTS}, soft_nms_sigma: T", _shapes, _suppress, **_TRAITS)
+OpDef("NonMaxSuppressionV5", f"{_INPUTS}, soft_nms_sigma: T", _shapes, _suppress, guard=_fraction(3), **_TRAITS)
 OpDef("NonMaxSuppressionWithOverlaps", _INPUTS, _overlaps_shape, _by_overlaps, **_TRAITS)
 
 
@@ -130,7 +144,7 @@ def _combined(
         rows, passing = [np.empty((0, 6))], marks > least
         for kind in np.flatnonzero(passing.any(0)):
             own = places[passing[:, kind], kind % places.shape[1]]
-            overlaps = _intersection_over_union(own, threshold)
+            overlaps = _intersection_over_union(own)
             kept, kept_scores = _select(overlaps, True, marks[passing[:, kind], kind], per_class, threshold, least)
             rows.append(np.column_stack([own[kept], kept_scores, np.full(len(kept), kind)]))
         found = np.concatenate(rows)
@@ -145,5 +159,6 @@ OpDef(
     "iou_threshold: float32, score_threshold: float32",
     _combined_shapes,
     _combined,
+    guard=_fraction(4),
     **_TRAITS,
 )

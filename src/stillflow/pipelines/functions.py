@@ -165,7 +165,9 @@ class Closure:
             return
         for op, slot in streams.items():
             slot.set(batch.streams[op])
-        prepared.rows = min(8 * prepared.rows, chunks.rows_at_once([chunk[-1], *batch.columns.values()]) * 4)
+        # A draw takes as long for a few elements as for hundreds.
+        slack = 16 if function.draws else 4
+        prepared.rows = min(8 * prepared.rows, chunks.rows_at_once([chunk[-1], *batch.columns.values()]) * slack)
         if function.rest is None:
             yield chunk, [*map(batch.column, function.results), chunk[-1]]
             return

@@ -4,7 +4,9 @@ An op with a rule here takes whole columns. Any other is run element by element,
 """
 
 import math
+import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +23,10 @@ from stillflow.pipelines import chunks, sources
 from stillflow.pipelines.chunks import Uneven
 
 _PASSING = ("Identity", "StopGradient", "PlaceholderWithDefault")
+_ON_THREADS = ("DecodeJpeg", "DecodeAndCropJpeg", "DecodePng", "ResizeBilinear", "ResizeBicubic", "ResizeArea")
+"""These work mostly outside Python's lock."""
+_WORTH_THREADS = 1 << 17
+"""The bytes of a chunk's files or images."""
 
 
 def only_reads(op: Operation) -> bool:
@@ -213,7 +219,7 @@ _FOR_THE_FIRST_INPUT: dict[str, Rule] = {
     **_rules("Sum Mean Prod Max Min All Any ArgMax ArgMin Cumsum ReverseV2", _with_axis(1)),
     **_rules("Pad PadV2 MirrorPad", lambda call: call.run(call.arrays[0], _in_front(call, 1, 0), *call.arrays[2:])),
     **_rules("StringSplit StringSplitV2", _split_strings),
-    **_rules("RGBToHSV HSVToRGB", lambda call: call.run(*call.arrays)),
+    **_rules("Identity StopGradient RGBToHSV HSVToRGB", lambda call: call.run(*call.arrays)),
     **_rules("ResizeBilinear ResizeNearestNeighbor ResizeBicubic ResizeArea ScaleAndTranslate", _resize),
     "SplitV": _with_axis(2),
     "OneHot": lambda call: call.run(*call.arrays, axis=_later(call.op.attrs["axis"])),
@@ -287,7 +293,8 @@ class Batch:
         ]
         call = Call(op, self.count, arrays, stacked, as_list(op.definition.shape(*specs, **op.attrs)))
         if op.type in ("RandomUniform", "RandomStandardNormal", "RandomUniformInt") and not any(stacked):
-            _once(op, [*arrays, self.streams[op]])  # Its guard has its say.
+            if op.type == "RandomUniformInt" and arrays[1] >= arrays[2]:
+                return None  # Its guard has its say.
             values, self.streams[op] = _random(call, self.streams[op])
             return [values]
         rule = _FOR_ANY_INPUTS.get(op.type) or (None if any(stacked[1:]) else _FOR_THE_FIRST_INPUT.get(op.type))
@@ -295,6 +302,10 @@ class Batch:
 
     def _one_by_one(self, op: Operation, arrays: list[Array], stacked: list[bool]) -> list[Array]:
         columns = [chunks.rows(x) if flag else [x] * self.count for x, flag in zip(arrays, stacked, strict=True)]
+        if op.type in _ON_THREADS and sum(map(_size, columns[0])) > _WORTH_THREADS:
+            with ThreadPoolExecutor(min(self.count, os.cpu_count() or 1)) as pool:
+                found = pool.map(np.errstate(all="ignore")(lambda *row: _once(op, row)), *columns)
+                return list(map(chunks.column_of, zip(*found, strict=True)))
         results, checked = [], set()
         for row in zip(*columns, strict=True):
             shapes = tuple([array.shape for array in row])
@@ -305,6 +316,10 @@ class Batch:
                 results.append(_once(op, row, checks=op.definition.has_static or shapes not in checked))
                 checked.add(shapes)
         return list(map(chunks.column_of, zip(*results, strict=True)))
+
+
+def _size(array: Array) -> int:
+    return len(array.item()) if array.dtype.hasobject and not array.ndim else int(array.nbytes)
 
 
 def _once(op: Operation, arrays: Sequence[Array], checks: bool = True) -> list[Array]:

@@ -115,10 +115,10 @@ def sample_distorted_bounding_box_v2(
     name: str | None = None,
 ) -> SampleDistortedBoundingBox:
     """A random crop that covers enough of some box, or failing that the whole image."""
-    seeds = random.get_seed(seed) if seed else (0, 0)
+    first, second = random.get_seed(seed) if seed else (0, 0)
     limits = min_object_covered, aspect_ratio_range, area_range, max_attempts
     return sample_distorted_bounding_box(
-        image_size, bounding_boxes, *seeds, *limits, use_image_if_no_bounding_boxes, name
+        image_size, bounding_boxes, first, second, *limits, use_image_if_no_bounding_boxes, name
     )
 
 

@@ -13,7 +13,7 @@ from stillflow.formats import image_ops, images  # noqa: F401
 
 
 def _decode_jpeg(op_type: str, inputs: list[Any], name: str | None, *options: Any) -> Any:
-    defaults = {"channels": 0, "ratio": 1, "fancy_upscaling": True, "try_recover_truncated": False}
+    defaults: dict[str, Any] = {"channels": 0, "ratio": 1, "fancy_upscaling": True, "try_recover_truncated": False}
     pairs = zip({**defaults, "acceptable_fraction": 1.0, "dct_method": ""}.items(), options, strict=True)
     attrs = {key: default if value is None else type(default)(value) for (key, default), value in pairs}
     return apply(op_type, *inputs, name=name, **attrs)
