@@ -4,9 +4,7 @@ An op with a rule here takes whole columns. Any other is run element by element,
 """
 
 import math
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,10 +21,6 @@ from stillflow.pipelines import chunks, sources
 from stillflow.pipelines.chunks import Uneven
 
 _PASSING = ("Identity", "StopGradient", "PlaceholderWithDefault")
-_ON_THREADS = ("DecodeJpeg", "DecodeAndCropJpeg", "DecodePng", "ResizeBilinear", "ResizeBicubic", "ResizeArea")
-"""These work mostly outside Python's lock."""
-_WORTH_THREADS = 1 << 17
-"""The bytes of a chunk's files or images."""
 
 
 def only_reads(op: Operation) -> bool:
@@ -302,10 +296,6 @@ class Batch:
 
     def _one_by_one(self, op: Operation, arrays: list[Array], stacked: list[bool]) -> list[Array]:
         columns = [chunks.rows(x) if flag else [x] * self.count for x, flag in zip(arrays, stacked, strict=True)]
-        if op.type in _ON_THREADS and sum(map(_size, columns[0])) > _WORTH_THREADS:
-            with ThreadPoolExecutor(min(self.count, os.cpu_count() or 1)) as pool:
-                found = pool.map(np.errstate(all="ignore")(lambda *row: _once(op, row)), *columns)
-                return list(map(chunks.column_of, zip(*found, strict=True)))
         results, checked = [], set()
         for row in zip(*columns, strict=True):
             shapes = tuple([array.shape for array in row])
@@ -316,10 +306,6 @@ class Batch:
                 results.append(_once(op, row, checks=op.definition.has_static or shapes not in checked))
                 checked.add(shapes)
         return list(map(chunks.column_of, zip(*results, strict=True)))
-
-
-def _size(array: Array) -> int:
-    return len(array.item()) if array.dtype.hasobject and not array.ndim else int(array.nbytes)
 
 
 def _once(op: Operation, arrays: Sequence[Array], checks: bool = True) -> list[Array]:
