@@ -12,7 +12,7 @@ from stillflow.api.gradients import gradients
 from stillflow.api.namespace import export
 from stillflow.api.variables import trainable_variables
 from stillflow.core.apply import convert
-from stillflow.core.graph import get_default_session
+from stillflow.core.defaults import get_default_session
 
 
 def _packed(tensors: Sequence[Any]) -> Any:
