@@ -18,10 +18,7 @@ from stillflow.core.graph import Graph
 
 @export("keras.callbacks.TensorBoard")
 class TensorBoard(Callback):
-    """Writes the logs, the graph, and every `histogram_freq` epochs the weights. It takes no profile.
-
-    In 2.0, training and validation have a folder each.
-    """
+    """Writes the logs, the graph, and every `histogram_freq` epochs the weights. It takes no profile."""
 
     def __init__(
         self,
@@ -89,6 +86,26 @@ class TensorBoard(Callback):
                 summaries += [summary.image(name, _picture(value)) for name, value in pairs if self.write_images]
                 for found in session.run(summaries) if summaries else ():
                     self._writer().add_summary(found, epoch)
+
+
+@export("compat.v2.keras.callbacks.TensorBoard")
+class TensorBoardV2(TensorBoard):
+    """Writes the logs and the weights, with a folder each for training and validation. It takes no profile."""
+
+    def __init__(
+        self,
+        log_dir: Any = "logs",
+        histogram_freq: int = 0,
+        write_graph: bool = True,
+        write_images: bool = False,
+        update_freq: Any = "epoch",
+        profile_batch: int = 2,
+        embeddings_freq: int = 0,
+        embeddings_metadata: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        kwargs.update(write_graph=write_graph, write_images=write_images, update_freq=update_freq)
+        super().__init__(log_dir, histogram_freq, embeddings_freq=embeddings_freq, **kwargs)
 
 
 def _picture(value: Any) -> Any:

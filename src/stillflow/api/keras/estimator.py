@@ -1,5 +1,6 @@
 """A compiled Keras model as an estimator."""
 
+import functools
 from typing import Any
 
 from stillflow.api import framework, math, nest
@@ -10,7 +11,7 @@ from stillflow.api.keras.input_layer import Input
 from stillflow.api.keras.models import clone_model
 from stillflow.api.keras.objective import descend, relevant
 from stillflow.api.keras.optimizer import Optimizer
-from stillflow.api.namespace import export, module
+from stillflow.api.namespace import export, module, named
 from stillflow.api.train.global_step import get_or_create_global_step
 from stillflow.api.train.scaffold import Scaffold
 
@@ -90,3 +91,10 @@ def model_to_estimator(
             return EstimatorSpec(mode, loss=loss, train_op=get_or_create_global_step().assign_add(1), **common)
 
     return Estimator(model_fn, model_dir, config)
+
+
+named(
+    functools.partial(model_to_estimator, checkpoint_format="checkpoint"),
+    "An estimator that starts from the model's weights. Its checkpoints go by name in either format.",
+    "compat.v2.keras.estimator.model_to_estimator",
+)
