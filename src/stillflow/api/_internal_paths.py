@@ -58,6 +58,11 @@ keras.layers  python.keras.layers.{core,convolutional,recurrent,normalization,po
 keras.layers  python.keras.layers.{advanced_activations,noise} python.keras.engine
 keras.layers  python.keras.engine.{base_layer,input_layer,input_spec,topology}
 keras.models  python.keras.engine python.keras.engine.{training,sequential,network,saving}
+keras.layers  python.keras.layers.{local,convolutional_recurrent,cudnn_recurrent} python.keras.legacy.layers
+keras.models  python.keras.engine.topology python.keras.saving
+keras.backend python.keras.backend.{tensorflow_backend,common}
+keras.losses  python.keras.objectives
+keras.utils   python.keras.engine python.keras.utils.{io_utils,training_utils,multi_gpu_utils}
 keras.utils   python.keras.utils.{generic_utils,np_utils,data_utils,layer_utils,vis_utils}
 contrib.layers contrib.layers.python.layers contrib.layers.python.layers.{layers,initializers,regularizers,optimizers}
 contrib.layers contrib.layers.python.layers.{feature_column,feature_column_ops,embedding_ops}

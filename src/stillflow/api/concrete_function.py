@@ -47,6 +47,8 @@ class ConcreteFunction:
     structured_input_signature: Any = None
     """The positional and the named arguments, with a spec in the place of each tensor."""
     weak_arguments: Sequence[Callable[[], Any]] = ()
+    described_call: Callable[[], Any] | None = None
+    """Gives the bound arguments that were traced, with specs for tensors."""
 
     def __init__(
         self, function: Callable[..., Any], name: str, specs: Sequence[TensorSpec], given: Sequence[Any]

@@ -250,9 +250,11 @@ class Function:
         args, kwargs = _with_tensors((args, kwargs), iter(specs))  # type: ignore[arg-type]
         by_position, by_name = list(map(_weakly, args)), {name: _weakly(x) for name, x in kwargs.items()}
 
+        def model() -> Any:
+            return list(map(_strongly, by_position)), {name: _strongly(x) for name, x in by_name.items()}
+
         def of_tensors(*inputs: Tensor) -> Any:
-            model = list(map(_strongly, by_position)), {name: _strongly(x) for name, x in by_name.items()}
-            positional, named = _with_tensors(model, iter(inputs))
+            positional, named = _with_tensors(model(), iter(inputs))
             return self._converted()(*positional, **named)
 
         given = tensors if all(type(tensor) is EagerTensor for tensor in tensors) else []
@@ -265,6 +267,7 @@ class Function:
                     "tf.function-decorated function tried to create variables on non-first call: "
                     f"make {again[0].name!r} outside {self._name}, or only once\n  built at {again[0].op.origin}"
                 )
+        trace.described_call = lambda: self._signature.bind(*model()[0], **model()[1])
         trace.weak_arguments = [x for x in (*by_position, *by_name.values()) if type(x) is _Weak]
         return trace
 

@@ -39,4 +39,5 @@ importlib.import_module("tensorflow.contrib.image")
 for name, op in sorted(op_def_registry.get_registered_ops().items()):
     if (name in core and not OUT_OF_REACH.search(name)) or WANTED_ANYWAY.match(name):
         parts = map(argument, op.input_arg), map(argument, op.output_arg), map(attribute, op.attr)
-        print(" | ".join([name] + [" ".join(part) for part in parts]).rstrip())
+        names = " ".join(arg.name for arg in op.output_arg)
+        print(" | ".join([name] + [" ".join(part) for part in parts] + [names] * (names != "output")).rstrip())

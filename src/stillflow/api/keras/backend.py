@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,8 +12,9 @@ import numpy as np
 from stillflow.api import constants, math
 from stillflow.api.control_flow import cond
 from stillflow.api.framework import init_scope
+from stillflow.api.keras import nodes
 from stillflow.api.keras.variants import with_parameter
-from stillflow.api.namespace import export, named
+from stillflow.api.namespace import export, module, named
 from stillflow.api.session import Session
 from stillflow.api.variables import Variable, is_variable_initialized
 from stillflow.core import dtypes
@@ -55,6 +57,7 @@ class _GraphState:
         self.variables: list[Variable] = []
         self.initialized: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         """How many of the variables each session has been checked for."""
+        self.restorers: dict[int, Callable[[Any, list[Variable]], None]] = {}
 
 
 def _state(graph: Graph | None = None) -> _GraphState:
@@ -62,6 +65,11 @@ def _state(graph: Graph | None = None) -> _GraphState:
     if not holder:
         holder.append(_GraphState())
     return holder[0]
+
+
+def is_standalone() -> bool:
+    """Whether the program takes its layers from `import keras`, which names and saves them in ways of its own."""
+    return "layers" in vars(keras := module("python.keras")) and sys.modules.get("keras") is keras
 
 
 @export("keras.backend.get_uid")
@@ -162,6 +170,11 @@ def track(variable: Variable) -> None:
         _state(variable.graph).variables.append(variable)
 
 
+def restore_later(model: Any, restore: Callable[[Any, list[Variable]], None]) -> None:
+    """Has `get_session` offer new variables to the latest checkpoint that was loaded into a model."""
+    _state().restorers[id(model)] = restore
+
+
 @export("keras.backend.set_session")
 def set_session(session: Any) -> None:
     """Chooses the session that Keras uses for its graph, outside any `with session` block."""
@@ -177,8 +190,11 @@ def get_session(op_input_list: Any = ()) -> Any:
         session = state.session = state.session or Session(graph=graph)
     if unchecked := state.variables[state.initialized.get(session, 0) :]:
         ready = session.run([is_variable_initialized(variable) for variable in unchecked])
-        session.run([variable.initializer for variable, done in zip(unchecked, ready, strict=True) if not done])
+        fresh = [variable for variable, done in zip(unchecked, ready, strict=True) if not done]
+        session.run([variable.initializer for variable in fresh])
         state.initialized[session] = len(state.variables)
+        for restore in state.restorers.values() if fresh else ():
+            restore(session, fresh)
     return session
 
 
@@ -188,6 +204,7 @@ def clear_session() -> None:
     _swap_phase(None)
     if not stacks.graphs:
         reset_default_graph()
+    nodes.forget_symbolic_graph()
     reset_uids()
 
 

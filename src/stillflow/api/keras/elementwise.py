@@ -2,11 +2,11 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from stillflow.api import arrays, math, nn
 from stillflow.api.arguments import as_list
-from stillflow.api.keras import activations, regularizers
+from stillflow.api.keras import activations, regularizers, serialization, stored_functions
 from stillflow.api.keras.layer import BuiltIn, map_shapes
 from stillflow.api.namespace import export, module
 from stillflow.core.apply import apply
@@ -186,3 +186,8 @@ class Lambda(BuiltIn):
     def get_config(self) -> dict[str, Any]:
         """The functions are in it as they are, and not as bytecode."""
         return super().get_config() | {"output_shape": self._output_shape}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        with serialization.custom_object_scope(custom_objects or {}):
+            return cls(**stored_functions.revive(config))

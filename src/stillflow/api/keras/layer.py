@@ -106,7 +106,7 @@ class Layer(Owner, nodes.Connected):
 
     def _automatic_name(self) -> str:
         name = self._default_name()
-        number = backend.get_uid(name) - 1
+        number = backend.get_uid(name) - (not backend.is_standalone())
         return f"{name}_{number}" if number else name
 
     @property

@@ -8,7 +8,6 @@ from stillflow.api.namespace import export, publish
 from stillflow.api.saved_model import constants
 from stillflow.api.saved_model.constants import paths
 from stillflow.api.saved_model.signature_def_utils import scoped
-from stillflow.api.unsupported import unsupported
 from stillflow.formats import files, saved_models
 
 _INIT_SIGNATURE = "__saved_model_init_op"
@@ -63,4 +62,12 @@ def load(sess: Any, tags: Iterable[str], export_dir: Any, import_scope: str | No
     return meta_graph
 
 
-unsupported("load the model into a session with tf.compat.v1.saved_model.load", "compat.v2.saved_model.load")
+@export("compat.v2.saved_model.load", "saved_model.load_v2")
+def load_v2(export_dir: Any, tags: Any = None) -> Any:
+    """The saved object, with its variables, functions and `signatures`. One of 1.x has only the signatures."""
+    from stillflow.api.saved_model import revival
+
+    if tags is None and len(graphs := saved_models.read_saved_model(export_dir).meta_graphs) > 1:
+        raise ValueError(f"{files.local(export_dir)} has {len(graphs)} graphs, so give the tags of one")
+    meta_graph = graphs[0] if tags is None else tagged_graph(export_dir, [tags] if isinstance(tags, str) else tags)
+    return revival.revive(meta_graph, files.local(export_dir))

@@ -43,10 +43,29 @@ def _warn_of(unused: dict[Any, str], path: str) -> None:
         get_logger().warning("%s was restored without %s; expect_partial() allows that", path, _some(unused.values()))
 
 
+def write_objects(root: Any, file_prefix: Any, session: Any = None) -> Any:
+    """Writes all that can be reached from an object."""
+    graph, (description, variables, tables) = get_default_graph(), object_graph.serialize(root)
+    table_keys = [key + ending for key, table in tables.items() for ending in table.ENDINGS]
+    if graph.is_function:
+        path = convert(file_prefix if isinstance(file_prefix, Symbolic) else os.fsencode(local(file_prefix)))
+        names = [matching.OBJECT_GRAPH_KEY, *variables, *table_keys]
+        parts = [part for table in tables.values() for part in table.export()]
+        apply("SaveV2", path, names, [""] * len(names), description, *variables.values(), *parts)
+        return path
+    name = local(file_prefix.numpy() if hasattr(file_prefix, "numpy") else file_prefix)
+    values = {key: variable.handle for key, variable in variables.items()}
+    stored = {**values, matching.OBJECT_GRAPH_KEY: np.array(description, object)}
+    session = None if graph.is_eager else _session(session)
+    parts = [part for table in tables.values() for part in transfer.held(table.resource_handle, session).export()]
+    transfer.save(name, stored | dict(zip(table_keys, parts, strict=True)), session)
+    return name
+
+
 class LoadStatus:
     """What `Checkpoint.restore` returns: checks of how well a checkpoint fits, and in a graph the means to load it."""
 
-    def __init__(self, root: "Checkpoint", path: str | None) -> None:
+    def __init__(self, root: Any, path: str | None) -> None:
         self._root, self._is_eager = root, get_default_graph().is_eager
         self._reader = None if path is None else open_checkpoint(path)
         self._warning: Any = None
@@ -76,7 +95,7 @@ class LoadStatus:
     def assert_existing_objects_matched(self) -> Self:
         """Raises AssertionError if a variable that exists has no value in the checkpoint."""
         unmatched = self._unmatched(self._current().restored)
-        if names := [v.name for v in unmatched if self._nodes or v is not self._root._save_counter]:
+        if names := [v.name for v in unmatched if self._nodes or v is not vars(self._root).get("_save_counter")]:
             raise AssertionError(f"the checkpoint has no values for the variables {_some(names)}")
         return self
 
@@ -103,6 +122,11 @@ class LoadStatus:
         found = self._current()
         if not self._is_eager:
             found.run(_session(session))
+
+    def _restore_only(self, session: Any, variables: list[Variable]) -> None:
+        found, handles = self._current(), {id(variable.handle) for variable in variables}
+        if targets := [target for target in found.targets if id(target.handle) in handles]:
+            transfer.restore(found.reader, targets, session)
 
     def initialize_or_restore(self, session: Any = None) -> None:
         """In a graph, gives the variables their stored values, and those that have none their initial values."""
@@ -150,21 +174,7 @@ class Checkpoint(Trackable):
 
     def write(self, file_prefix: Any, session: Any = None) -> Any:
         """Writes a checkpoint of exactly this name, without listing it in its folder. Returns the name."""
-        graph, (description, variables, tables) = get_default_graph(), object_graph.serialize(self)
-        table_keys = [key + ending for key, table in tables.items() for ending in table.ENDINGS]
-        if graph.is_function:
-            path = convert(file_prefix if isinstance(file_prefix, Symbolic) else os.fsencode(local(file_prefix)))
-            names = [matching.OBJECT_GRAPH_KEY, *variables, *table_keys]
-            parts = [part for table in tables.values() for part in table.export()]
-            apply("SaveV2", path, names, [""] * len(names), description, *variables.values(), *parts)
-            return path
-        name = local(file_prefix.numpy() if hasattr(file_prefix, "numpy") else file_prefix)
-        values = {key: variable.handle for key, variable in variables.items()}
-        stored = {**values, matching.OBJECT_GRAPH_KEY: np.array(description, object)}
-        session = None if graph.is_eager else _session(session)
-        parts = [part for table in tables.values() for part in transfer.held(table.resource_handle, session).export()]
-        transfer.save(name, stored | dict(zip(table_keys, parts, strict=True)), session)
-        return name
+        return write_objects(self, file_prefix, session)
 
     def save(self, file_prefix: Any, session: Any = None) -> str:
         """Writes the next numbered checkpoint and lists it as its folder's latest. Returns its name."""

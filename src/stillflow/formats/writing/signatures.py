@@ -2,6 +2,7 @@
 
 A line of `signatures.txt` is `name | inputs | outputs | attributes`. An argument is a dtype's number or the attribute
 that holds it, after `&` if it is a variable and after `N*` if there are N of them; `*L` has the dtypes of the list L.
+The names of the outputs come last, unless there is only "output".
 """
 
 import functools
@@ -35,6 +36,7 @@ class Signature(NamedTuple):
     kinds: dict[str, str]
     """The type of each attribute, such as "list(int)"."""
     defaults: dict[str, Any]
+    output_names: list[str]
 
 
 def counts(arguments: tuple[Argument, ...], total: int, attrs: dict[str, Any]) -> list[int]:
@@ -57,11 +59,17 @@ def signature(op_type: str) -> Signature | None:
     """None for an op that TensorFlow lacks."""
     if op_type not in _lines():
         return None
-    inputs, outputs, attributes = (part.split() for part in _lines()[op_type].split(" |"))
+    inputs, outputs, attributes, *names = (part.split() for part in _lines()[op_type].split(" |"))
     kinds, defaults = {}, {}
     for text in attributes:
         declaration, equals, default = text.partition("=")
         name, kinds[name] = declaration.split(":")
         if equals:
             defaults[name] = json.loads(default)
-    return Signature(tuple(map(Argument.parse, inputs)), tuple(map(Argument.parse, outputs)), kinds, defaults)
+    return Signature(
+        tuple(map(Argument.parse, inputs)),
+        tuple(map(Argument.parse, outputs)),
+        kinds,
+        defaults,
+        names[0] if names else ["output"],
+    )

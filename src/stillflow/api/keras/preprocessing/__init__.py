@@ -1,0 +1,1 @@
+"""`keras.preprocessing`: texts, sequences and images as arrays."""
