@@ -133,8 +133,12 @@ def function(inputs: Any, outputs: Any, updates: Any = None, name: str | None = 
     with graph.as_default(), tf.name_scope(name):
         fetches = [localize(convert(y), graph) if graph.is_function else y for y in fetches]
         with tf.control_dependencies(fetches):
-            targets = [tf.assign(*each) if isinstance(each, tuple) else each for each in updates or ()]
-            targets = [tf.group(*targets, *also)] if targets or also else []
+            start = len(graph.get_operations())
+            ready = [each for each in updates or () if not isinstance(each, tuple)]
+            for pair in (each for each in updates or () if isinstance(each, tuple)):
+                tf.assign(*pair)
+            targets = [op for op in graph.get_operations()[start:] if op.acts]
+            targets += [each if isinstance(each, tf.Operation) else convert(each).op for each in (*ready, *also)]
     # A learning phase that has been fixed is a number, and takes no value.
     fed = [place for place, x in enumerate(feeds) if isinstance(x, Symbolic | Composite)]
     run_eagerly = graph.is_function and runner([*(feeds[place] for place in fed), *fixed], fetches, targets)

@@ -96,6 +96,10 @@ def store(config: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
+def _argument(value: Any) -> Any:
+    return np.array(value["value"]) if isinstance(value, dict) and value.get("type") == "ndarray" else value
+
+
 def revive(config: dict[str, Any]) -> dict[str, Any]:
     """Undoes `store`. A custom object that is named after the layer replaces its function."""
     config = {key: value for key, value in config.items() if not key.endswith("module")}
@@ -113,5 +117,4 @@ def revive(config: dict[str, Any]) -> dict[str, Any]:
                 f"{remedy}build the model in code and use load_weights"
             )
     arguments = (config.get("arguments") or {}).items()
-    is_array = lambda value: isinstance(value, dict) and value.get("type") == "ndarray"  # noqa: E731
-    return config | {"arguments": {key: np.array(x["value"]) if is_array(x) else x for key, x in arguments}}
+    return config | {"arguments": {key: _argument(x) for key, x in arguments}}

@@ -61,8 +61,8 @@ def described(model: Any, include_optimizer: bool) -> Extras:
     }
     facts = {"class_name": type(model).__name__, "name": model.name, "trainable": model.trainable, "dtype": model.dtype}
     facts |= configurations.ORIGIN | {"expects_training_arg": True, "batch_input_shape": None}
-    if training := include_optimizer and saving.training_config(model):
-        facts["training_config"] = training
+    if compiled := include_optimizer and saving.training_config(model):
+        facts["training_config"] = compiled
     try:
         metadata = configurations.dumps(facts | {"model_config": saving.model_config(model)})
     except (NotImplementedError, TypeError, ValueError):  # The traces can stand in for a configuration.

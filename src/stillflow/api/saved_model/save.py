@@ -14,6 +14,7 @@ from stillflow.api.checkpoints import members, object_graph, transfer
 from stillflow.api.concrete_function import ConcreteFunction
 from stillflow.api.function import Function, _Method
 from stillflow.api.graph_util import extract_sub_graph
+from stillflow.api.keras.optimizer import Optimizer
 from stillflow.api.namespace import export, module
 from stillflow.api.saved_model import constants, structures
 from stillflow.api.saved_model.signature_def_utils import build_signature_def, build_tensor_info
@@ -163,7 +164,7 @@ class _Export:
         else:
             kind = "list" if isinstance(item, list) else "dict" if isinstance(item, dict) else None
             identifier = f"trackable_{kind}_wrapper" if kind else extras.identifier
-            identifier = "optimizer" if isinstance(item, members.KerasOptimizer) else identifier
+            identifier = "optimizer" if isinstance(item, Optimizer) else identifier
             message.user_object.MergeFrom(
                 type(message.user_object)(identifier=identifier, version=_VERSION, metadata=extras.metadata)
             )
@@ -198,7 +199,7 @@ class _Export:
                 saver = tf.train.Saver({key: twins[id(v)] for key, v in self.variables.items()})
                 self.meta_graph.saver_def.CopyFrom(saver.as_saver_def())
             inputs = {
-                key: {s.name: tf.placeholder(s.dtype, s.shape, f"{key}_{s.name}") for s in trace._specs}
+                key: {str(s.name): tf.placeholder(s.dtype, s.shape, f"{key}_{s.name}") for s in trace._specs}
                 for key, trace in self._signatures.items()
             }
             message = self.meta_graph.graph_def

@@ -129,7 +129,7 @@ class NumpyArrayIterator(_Augmenting):
         part = _part(image_data_generator, subset, len(x))
         self.x, self.x_misc = np.asarray(x[part], self.dtype), [np.asarray(other)[part] for other in others]
         self.y, self.sample_weight = (a if a is None else np.asarray(a)[part] for a in (y, sample_weight))
-        if subset and y is not None and not np.array_equal(np.unique(self.y), np.unique(y)):
+        if subset and y is not None and not np.array_equal(np.unique(np.asarray(y)[part]), np.unique(y)):
             raise ValueError(f"the {subset} subset lacks some of the classes; shuffle the arrays first")
         super().__init__(len(self.x), batch_size, shuffle, seed)
 
