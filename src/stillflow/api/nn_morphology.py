@@ -1,18 +1,19 @@
 """Grayscale dilation and erosion."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from stillflow.api import arrays, constants, indexing, math, reductions
+from stillflow.api import arrays, constants, indexing, math
 from stillflow.api.arguments import TensorLike, either
 from stillflow.api.blocks import extract_patches
 from stillflow.api.namespace import export
 from stillflow.core import dtypes
-from stillflow.core.apply import apply, convert
+from stillflow.core.apply import convert
 from stillflow.core.errors import UnsupportedError
 from stillflow.core.graph import op_scope
-from stillflow.ops.common import join, lowest, only_where
+from stillflow.ops.common import join, lowest
 
 
 @export("nn.dilation2d")
@@ -42,9 +43,8 @@ def dilation2d(
 
         inside = windows(constants.ones_like(x[:1, :, :, :1], dtypes.float32)) > 0
         floor = np.array(lowest(x.spec.dtype.numpy), x.spec.dtype.numpy)
-        sums = indexing.where_v2(inside, windows(x) + arrays.reshape(w, [height * width, -1]), floor)
-        best = apply("ArgMax", sums, 3, output_type=dtypes.int32)[:, :, :, None]
-        return reductions.reduce_sum(only_where(math.equal(best, constants.range_(height * width)[:, None]), sums), 3)
+        cells = indexing.where_v2(inside, windows(x) + arrays.reshape(w, [height * width, -1]), floor)
+        return functools.reduce(math.maximum, arrays.unstack(cells, height * width, 3))
 
 
 @export("nn.erosion2d")

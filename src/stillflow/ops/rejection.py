@@ -49,10 +49,10 @@ def _gamma(runs: _Runs, alpha: Array) -> Array:
     waiting = np.flatnonzero((alpha >= 0) & (alpha != 1) & (alpha < np.inf))
     while len(waiting):
         x = normal(waiting)
-        v = (1 + x / 3 / np.sqrt(d[waiting])) ** 3
-        tried, x, v = waiting[v > 0], x[v > 0], v[v > 0]
+        v = 1 + x / 3 / np.sqrt(d[waiting])
+        tried, square, v = waiting[v > 0], (x * x)[v > 0], (v * v * v)[v > 0]
         u = uniform(tried)
-        taken = (u < 1 - 0.0331 * x**4) | (np.log(u) < 0.5 * x * x + d[tried] * (1 - v + np.log(v)))
+        taken = (u < 1 - 0.0331 * square * square) | (np.log(u) < 0.5 * square + d[tried] * (1 - v + np.log(v)))
         result[tried[taken]] = (d[tried] * v)[taken]
         waiting = waiting[np.isnan(result[waiting])]
     small = np.flatnonzero(alpha < 1)
