@@ -13,9 +13,11 @@ from stillflow.core.apply import apply, convert, first_dtype, index_tensor
 from stillflow.core.graph import graph_of, op_scope
 from stillflow.core.operand import Operand
 from stillflow.core.shapes import Dimension, as_dims
-from stillflow.core.sparse_tensor import SparseTensor
+from stillflow.core.sparse_tensor import SparseTensor, SparseTensorValue
 from stillflow.core.tensor import Tensor
 from stillflow.ops import common
+
+_SPARSE = (SparseTensor, SparseTensorValue)
 
 
 @export("identity")
@@ -40,8 +42,8 @@ def ensure_shape(x: TensorLike, shape: Any, name: str | None = None) -> Any:
 def shape(input: TensorLike, name: str | None = None, out_type: Any = dtypes.int32) -> Tensor:
     """The shape, as a vector."""
     with op_scope(name, "Shape", input) as scope:
-        if isinstance(input, SparseTensor):
-            return common.cast(input.dense_shape, dtypes.base(out_type))
+        if isinstance(input, _SPARSE):
+            return common.cast(convert(input.dense_shape), dtypes.base(out_type))
         return common.shape_of(convert(input), dtypes.base(out_type), scope)
 
 
@@ -56,8 +58,8 @@ def shape_n(input: Any, out_type: Any = dtypes.int32, name: str | None = None) -
 def size(input: TensorLike, name: str | None = None, out_type: Any = dtypes.int32) -> Any:
     """The number of elements."""
     with op_scope(name, "Size", input) as scope:
-        if isinstance(input, SparseTensor):
-            return apply("Prod", common.cast(input.dense_shape, dtypes.base(out_type)), 0, keep_dims=False, name=scope)
+        if isinstance(input, _SPARSE):
+            return apply("Prod", shape(input, out_type=out_type), 0, keep_dims=False, name=scope)
         x = convert(input)
         if x.spec.size is not None:
             return convert(x.spec.size, out_type, scope)
@@ -68,7 +70,7 @@ def size(input: TensorLike, name: str | None = None, out_type: Any = dtypes.int3
 def rank(input: TensorLike, name: str | None = None) -> Any:
     """The number of axes."""
     with op_scope(name, "Rank", input) as scope:
-        if isinstance(input, SparseTensor):
+        if isinstance(input, _SPARSE):
             return size(input.dense_shape, scope)
         return common.rank_of(convert(input), scope)
 
@@ -113,17 +115,18 @@ def broadcast_to(input: TensorLike, shape: TensorLike, name: str | None = None) 
     return apply("BroadcastTo", input, shape, name=name)
 
 
-def _is_axis(value: Any) -> bool:
+def _likeness_to_axis(value: Any) -> int:
+    """2 for an integer scalar, 1 for what may be one, and otherwise 0."""
     if isinstance(value, Operand):
-        return value.dtype.is_integer and value.shape.rank == 0
-    return isinstance(value, numbers.Integral)
+        return {0: 2, None: 1}.get(value.shape.rank, 0) if value.dtype.is_integer else 0
+    return 2 * isinstance(value, numbers.Integral)
 
 
 @export("concat", "concat_v2")
 def concat(values: Any = None, axis: Any = None, name: str | None = "concat", concat_dim: Any = None) -> Any:
     """Joins tensors along an axis. The order of before 1.0, `concat(axis, values)`, works too."""
     axis = either("axis", axis, "concat_dim", concat_dim)
-    if _is_axis(values) and not _is_axis(axis):
+    if _likeness_to_axis(values) > _likeness_to_axis(axis):
         values, axis = axis, values
     values = as_list(values)
     if not values or axis is None:
@@ -147,7 +150,7 @@ def split(
 ) -> Any:
     """Cuts a tensor into equal pieces, or pieces of given sizes. `split(axis, count, value)` works too."""
     pieces = either("num_or_size_splits", num_or_size_splits, "num_split", num_split)
-    if _is_axis(value) and not _is_axis(axis):
+    if _likeness_to_axis(value) > _likeness_to_axis(axis):
         value, axis = axis, value
         if isinstance(num, str):
             name, num = num, None
@@ -217,8 +220,11 @@ def reverse(tensor: TensorLike, axis: TensorLike = None, name: str | None = None
     """Flips the given axes. Before 1.0 they were given as one boolean per axis."""
     axis = either("axis", axis, "dims", dims)
     if first_dtype(axis) is dtypes.bool_:
-        axis = reshape(apply("Where", axis), [-1])
-    elif first_dtype(axis) is None and np.asarray(axis).dtype == bool:
+        (count,) = dims_.with_rank((mask := convert(axis)).spec.dims, 1, "the mask")
+        flipped = apply("ReverseV2", tensor, reshape(apply("Where", mask), [-1]), name=name)
+        flipped.set_shape(None if count is None else [None] * count)
+        return flipped
+    if first_dtype(axis) is None and np.asarray(axis).dtype == bool:
         as_numbers = list(map(int, axis))
         # Later releases read [False, True] as the axes 0 and 1, and refuse any mask that repeats a value.
         is_mask = releases.REVERSE_TAKES_A_MASK or len(set(as_numbers)) < len(as_numbers)

@@ -10,7 +10,7 @@ import numpy as np
 from stillflow.api import arrays, framework, math
 from stillflow.api.arguments import TensorLike
 from stillflow.api.namespace import export, named
-from stillflow.core import dtypes
+from stillflow.core import dtypes, releases
 from stillflow.core.apply import apply, convert
 from stillflow.core.errors import InvalidArgumentError
 from stillflow.core.evaluate import compute
@@ -72,7 +72,14 @@ def _compare(name: str, op_type: str, claim: str, x: Any, y: Any, data: Any, sum
         y = convert(y, name="y") if "y" in claim else convert(0, x.dtype)
         holds = apply(op_type, x, y)
         known = x.spec.value, y.spec.value
-        if not any(value is None for value in known) and not compute(lookup(op_type), known, {}).all():
+        early = (
+            releases.EQUALITY_IS_ASSERTED_AT_ONCE if op_type == "Equal" else releases.COMPARISONS_ARE_ASSERTED_AT_ONCE
+        )
+        if (
+            (early or x.graph.is_eager)
+            and not any(value is None for value in known)
+            and not compute(lookup(op_type), known, {}).all()
+        ):
             values = ", ".join(f"{label} = {value}" for label, value in zip("xy", known, strict=True) if label in claim)
             reason = f"Condition {claim} did not hold element-wise: {values}"
             raise InvalidArgumentError(None, None, reason if message is None else f"{message}\n{reason}")

@@ -26,11 +26,11 @@ def sizes_of(x: Tensor, rank: int | None = None) -> list[Any]:
     return [arrays.shape(x)[axis] if size is None else size for axis, size in enumerate(dims)]
 
 
-def _numbers(values: TensorLike) -> list[Any]:
+def _numbers(values: TensorLike, count: int | None = None) -> list[Any]:
     tensor = index_tensor(values)
     if tensor.spec.value is not None:
         return list(tensor.spec.value.ravel().tolist())
-    return list(arrays.unstack(common.cast(arrays.reshape(tensor, [-1]), dtypes.int32)))
+    return list(arrays.unstack(common.cast(arrays.reshape(tensor, [-1]), dtypes.int32), tensor.spec.size or count))
 
 
 def _divided(size: Any, block: Any) -> Any:
@@ -60,7 +60,7 @@ def space_to_batch_nd(input: TensorLike, block_shape: Any, paddings: Any, name: 
     """Pads the axes after the first, and makes a batch of its own from each cell of the blocks that tile them."""
     with op_scope(name, "SpaceToBatchND", input) as scope, counting(1 + _constants(input, block_shape, paddings)):
         x, block = convert(input, name="input"), _numbers(block_shape)
-        margins = _margins(_numbers(paddings), block, len(sizes := sizes_of(x)))
+        margins = _margins(_numbers(paddings, 2 * len(block)), block, len(sizes := sizes_of(x)))
         batch, *sizes = (size + before + after for size, (before, after) in zip(sizes, margins, strict=True))
         counts, rest, end = list(map(_divided, sizes, block)), sizes[len(block) :], 2 * len(block) + 1
         split = [batch, *itertools.chain(*zip(counts, block, strict=True)), *rest]
@@ -76,8 +76,8 @@ def batch_to_space_nd(input: TensorLike, block_shape: Any, crops: Any, name: str
         x = convert(input, name="input")
         batch, *sizes = sizes_of(x)
         block = _numbers([block_shape] * 2 if isinstance(block_shape, int) else block_shape)
-        margins, count = _margins(_numbers(crops), block, len(sizes) + 1), len(block)
-        batch = _divided(batch, functools.reduce(operator.mul, block))
+        margins, count = _margins(_numbers(crops, 2 * len(block)), block, len(sizes) + 1), len(block)
+        batch = _divided(batch, functools.reduce(operator.mul, block, 1))
         pairs = itertools.chain(*((count + 1 + axis, axis) for axis in range(count)))
         order = [count, *pairs, *range(2 * count + 1, count + 1 + len(sizes))]
         whole = [batch, *map(operator.mul, sizes, block), *sizes[count:]]
@@ -87,12 +87,23 @@ def batch_to_space_nd(input: TensorLike, block_shape: Any, crops: Any, name: str
         return result
 
 
+def _images(x: TensorLike) -> Any:
+    if isinstance(x, Symbolic) and (x := convert(x)).spec.dims is None:
+        with counting(0):
+            return arrays.ensure_shape(x, [None] * 4)
+    return x
+
+
+def _square(block_size: Any, block_shape: Any) -> list[Any]:
+    return [either("block_shape", block_shape, "block_size", block_size)] * 2
+
+
 @export("space_to_batch", "nn.space_to_batch")
 def space_to_batch(
     input: TensorLike, paddings: Any, block_size: Any = None, name: str | None = None, block_shape: Any = None
 ) -> Tensor:
     """`space_to_batch_nd`, for images and square blocks."""
-    return space_to_batch_nd(input, [either("block_shape", block_shape, "block_size", block_size)] * 2, paddings, name)
+    return space_to_batch_nd(_images(input), _square(block_size, block_shape), paddings, name)
 
 
 @export("batch_to_space")
@@ -100,7 +111,7 @@ def batch_to_space(
     input: TensorLike, crops: Any, block_size: Any = None, name: str | None = None, block_shape: Any = None
 ) -> Tensor:
     """`batch_to_space_nd`, for images and square blocks."""
-    return batch_to_space_nd(input, [either("block_shape", block_shape, "block_size", block_size)] * 2, crops, name)
+    return batch_to_space_nd(_images(input), _square(block_size, block_shape), crops, name)
 
 
 def _depth_moves(op_type: str, doc: str, path: str) -> None:

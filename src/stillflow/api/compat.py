@@ -1,8 +1,16 @@
-"""The text helpers of `tf.compat`."""
+"""The helpers of `tf.compat`."""
 
+import numbers
 from typing import Any
 
-from stillflow.api.namespace import export
+import numpy as np
+
+from stillflow.api.namespace import export, publish
+
+publish((numbers.Integral, np.integer), "compat.integral_types")
+publish((numbers.Real, np.integer, np.floating), "compat.real_types")
+publish((numbers.Complex, np.number), "compat.complex_types")
+publish((bytes, str), "compat.bytes_or_text_types")
 
 
 @export("compat.as_bytes")

@@ -17,6 +17,7 @@ from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.core.operand import Composite, Operand, Symbolic
 from stillflow.core.origin import Origin
 from stillflow.core.shapes import TensorShape, as_dims
+from stillflow.core.sparse_tensor import SparseTensor
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops.control import NO_LIMIT, Conditional, Loop
 
@@ -72,6 +73,8 @@ def cond(
         raise TypeError(f"tf.cond needs two functions, but got {functions}; write `lambda: x` in place of `x`")
     if graph_of([pred]).is_eager:
         return _unwrapped(functions[not pred](), strict)
+    if isinstance(pred, bool):
+        raise TypeError(f"the predicate of tf.cond must be a tensor, but is Python's {pred}; use tf.equal for `==`")
     with op_scope(name, "cond", pred):
         conditional = Conditional(convert(pred))
         results: list[Any] = []
@@ -100,7 +103,7 @@ def merged(conditional: Conditional, first: Any, second: Any) -> Any:
         sides = []
         for block, mine, theirs in zip(conditional.blocks, (first, second), (second, first), strict=True):
             with conditional.inside(block):
-                leaves = list(map(_dense_beside, nest.flatten(mine), nest.flatten(theirs)))
+                leaves = list(map(_in_common_form, nest.flatten(mine), nest.flatten(theirs)))
                 sides.append(nest.pack_sequence_as(mine, leaves))
         first, second = sides
     _check_structures(first, second, "the results of the two branches")
@@ -118,6 +121,12 @@ def merged(conditional: Conditional, first: Any, second: Any) -> Any:
 
 def _dense_beside(leaf: Any, other: Any) -> Any:
     return convert(leaf) if isinstance(leaf, IndexedSlices) and isinstance(other, Tensor) else leaf
+
+
+def _in_common_form(leaf: Any, other: Any) -> Any:
+    if isinstance(leaf, IndexedSlices) and isinstance(other, IndexedSlices) and other.indices.dtype is dtypes.int64:
+        return IndexedSlices(leaf.values, math.cast(leaf.indices, dtypes.int64), leaf.dense_shape)
+    return _dense_beside(leaf, other)
 
 
 @export("contrib.framework.smart_constant_value")
@@ -204,9 +213,16 @@ def carry_all(loop: Loop, state: Any, invariants: Any = None) -> Any:
 def _invariant_dims(leaf: Any, shape: Any) -> list[Dims]:
     if isinstance(leaf, Tensor):
         return [leaf.spec.dims if shape is None else as_dims(getattr(shape, "shape", shape))]
-    # The number of entries of a sparse value may change, and a tensor array takes its shape from its elements.
-    parts = nest.flatten(leaf, expand_composites=True)
-    return [part.spec.dims and (None, *part.spec.dims[1:]) if isinstance(leaf, Symbolic) else None for part in parts]
+    own = [part.spec.dims for part in nest.flatten(leaf, expand_composites=True)]
+    given = isinstance(shape, TensorShape | list | tuple)
+    if isinstance(leaf, SparseTensor):
+        # The number of entries may always change. An invariant is the shape of `dense_shape`.
+        (rank,) = dims_.with_rank(as_dims(shape) if given else own[2], 1, "the invariant of a SparseTensor")
+        return [(None, rank), (None,), (rank,)]
+    if isinstance(leaf, IndexedSlices):
+        values = as_dims(shape) if given else own[0] if shape is None else own[0] and (None, *own[0][1:])
+        return [values, own[1] and values and values[:1], *own[2:]]
+    return [None] * len(own)  # A tensor array takes its shape from its elements.
 
 
 def updates_for(state: Any, result: Any, carried: Sequence[Tensor]) -> tuple[Any, list[Tensor]]:

@@ -182,6 +182,8 @@ def convert_to_tensor(
             return convert(value, preferred, name)
         except (TypeError, ValueError):
             pass
+    if isinstance(value, TensorShape | Dimension) and dtype is not None and dtypes.base(dtype) not in dtypes.INDEX:
+        raise TypeError(f"{value!r} converts to int32 or int64, and not to {dtypes.base(dtype).name}")
     return convert(value, dtype, name)
 
 

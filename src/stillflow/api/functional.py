@@ -98,7 +98,7 @@ def map_fn(
 
         def step(state: tuple[()], items: Any) -> tuple[Any, Any]:
             result = fn(items)
-            nest.assert_same_structure(types, result, check_types=False)
+            nest.assert_same_structure(types, result)
             leaves = map(_typed, nest.flatten(result), nest.flatten(types))
             return state, nest.pack_sequence_as(types, list(leaves))
 

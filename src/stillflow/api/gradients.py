@@ -88,8 +88,10 @@ def seed_for(y: Tensor, grad: Any) -> Gradient:
     grad = convert(grad, name="grad_ys")
     if grad.spec.dtype is not y.spec.dtype:
         raise TypeError(f"the gradient given for {y!r} is {grad.dtype.name}, and must be {y.spec.dtype.name}")
-    broadcast: Tensor = arrays.broadcast_to(grad, arrays.shape(y))
-    return broadcast
+    # TensorFlow checks no shape here, and its rules often reshape what they are given.
+    fit = arrays.reshape if y.spec.size is not None and grad.spec.size == y.spec.size else arrays.broadcast_to
+    fitted: Tensor = fit(grad, arrays.shape(y))
+    return fitted
 
 
 @export("hessians")

@@ -153,10 +153,14 @@ def one_hot(
 ) -> Any:
     """`on_value` at each index along a new axis, and `off_value` elsewhere. An index out of range is all off."""
     with op_scope(name, "one_hot", indices, depth, on_value, off_value) as scope:
-        given = [convert(value, dtype).dtype for value in (on_value, off_value) if value is not None]
+        given = [
+            convert(value, None if hasattr(value, "dtype") else dtype).dtype
+            for value in (on_value, off_value)
+            if value is not None
+        ]
         dtype = dtypes.base(dtype or next(iter(given), dtypes.float32))
         if any(found.base_dtype is not dtype for found in given):
-            raise TypeError("on_value and off_value must have one dtype")
+            raise TypeError(f"on_value and off_value must both be {dtype.name}")
         on = convert(np.array(1) if on_value is None else on_value, dtype, "on_value")
         off = convert(np.array(0) if off_value is None else off_value, dtype, "off_value")
         return apply("OneHot", indices, depth, on, off, axis=-1 if axis is None else axis, name=scope)

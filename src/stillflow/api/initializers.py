@@ -16,6 +16,12 @@ _TRUNCATED_DEVIATION = 0.8796256610342398
 """Of a standard normal distribution that is cut at two deviations."""
 
 
+def _floating(dtype: Any) -> Any:
+    if dtype is not None and not dtypes.base(dtype).is_floating:
+        raise ValueError(f"this initializer makes floats, not {dtypes.base(dtype).name}")
+    return dtype
+
+
 @export("keras.initializers.Initializer")
 class Initializer:
     """Subclasses keep each constructor argument in an attribute of the same name."""
@@ -111,7 +117,7 @@ class RandomNormal(Initializer):
     def __init__(
         self, mean: Any = 0.0, stddev: Any = 1.0, seed: int | None = None, dtype: Any = dtypes.float32
     ) -> None:
-        self.mean, self.stddev, self.seed, self.dtype = mean, stddev, seed, dtype
+        self.mean, self.stddev, self.seed, self.dtype = mean, stddev, seed, _floating(dtype)
 
     def _make(self, shape: Any, dtype: DType) -> Any:
         return self._normal(shape, self.mean, self.stddev, dtype, self._truncated)
@@ -143,7 +149,7 @@ class UniformUnitScaling(_Scaled):
     """Uniform values that keep the variance of a product near that of its input."""
 
     def __init__(self, factor: float = 1.0, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
-        self.factor, self.seed, self.dtype = factor, seed, dtype
+        self.factor, self.seed, self.dtype = factor, seed, _floating(dtype)
 
     def _make(self, shape: Any, dtype: DType, whole: Any = None) -> Any:
         limit = math.sqrt(3 / max(math.prod(_sizes(whole or shape)[:-1]), 1)) * self.factor
@@ -166,7 +172,8 @@ class VarianceScaling(_Scaled):
             raise ValueError(f"scale must be positive and mode fan_in, fan_out or fan_avg, not {scale} and {mode!r}")
         if distribution.lower() not in ("normal", "truncated_normal", "untruncated_normal", "uniform"):
             raise ValueError(f"unknown distribution {distribution!r}")
-        self.scale, self.mode, self.distribution, self.seed, self.dtype = scale, mode, distribution.lower(), seed, dtype
+        self.scale, self.mode, self.distribution = scale, mode, distribution.lower()
+        self.seed, self.dtype = seed, _floating(dtype)
 
     def _make(self, shape: Any, dtype: DType, whole: Any = None) -> Any:
         sizes = _sizes(whole or shape) or [1]
@@ -186,7 +193,8 @@ class GlorotUniform(VarianceScaling):
     """Uniform values of variance 2 / (inputs + outputs)."""
 
     def __init__(self, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
-        super().__init__(1.0, "fan_avg", "uniform", seed, dtype)
+        super().__init__(1.0, "fan_avg", "uniform", seed)
+        self.dtype = dtype
 
 
 @export("glorot_normal_initializer", "initializers.glorot_normal")
@@ -194,7 +202,8 @@ class GlorotNormal(VarianceScaling):
     """Truncated normal values of variance 2 / (inputs + outputs)."""
 
     def __init__(self, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
-        super().__init__(1.0, "fan_avg", "truncated_normal", seed, dtype)
+        super().__init__(1.0, "fan_avg", "truncated_normal", seed)
+        self.dtype = dtype
 
 
 @export("orthogonal_initializer", "initializers.orthogonal")
@@ -204,7 +213,7 @@ class Orthogonal(Initializer):
     def __init__(self, gain: float = 1.0, seed: Any = None, dtype: Any = dtypes.float32) -> None:
         if isinstance(seed, DType):  # The dtype once came before the seed.
             seed, dtype = None if isinstance(dtype, DType) else dtype, seed
-        self.gain, self.seed, self.dtype = gain, seed, dtype
+        self.gain, self.seed, self.dtype = gain, seed, _floating(dtype)
 
     def _make(self, shape: Any, dtype: DType) -> Any:
         *leading, columns = _sizes(shape)
@@ -222,7 +231,7 @@ class Identity(Initializer):
     """An identity matrix, times `gain`."""
 
     def __init__(self, gain: float = 1.0, dtype: Any = dtypes.float32) -> None:
-        self.gain, self.dtype = gain, dtype
+        self.gain, self.dtype = gain, _floating(dtype)
 
     def _make(self, shape: Any, dtype: DType) -> Any:
         rows, columns = TensorShape(shape).with_rank(2).as_list()

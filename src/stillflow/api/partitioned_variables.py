@@ -72,7 +72,11 @@ class PartitionedVariable(Symbolic):
         """The whole value."""
         if len(self) == 1:
             return self._variable_list[0].value()
-        with self.graph.control_dependencies(None), op_scope(None, self.name, *self) as scope:
+        with (
+            self.graph.control_dependencies(None),
+            self.graph.name_scope(None),
+            op_scope(None, self.name, *self) as scope,
+        ):
             whole: Tensor = arrays.concat(self._variable_list, self._partitions.index(len(self)), scope)
         return whole
 

@@ -59,7 +59,8 @@ def py_func(
     if (graph := graph_of(inp)).is_eager:
         arrays = on_arrays(*(np.array(convert(value)) for value in inp))
         return _as_asked(list(map(EagerTensor.of, arrays)) or None, Tout)
-    return _as_asked(apply("PyFunc", *inp, function=_settling(on_arrays, graph), Tout=types, name=name), Tout)
+    outputs = apply("PyFunc", *inp, function=_settling(on_arrays, graph), Tout=types, name=name)
+    return _as_asked(outputs, Tout) if types or stateful else []
 
 
 @export("numpy_function")

@@ -26,7 +26,7 @@ def _shape_list(shapes: Any, may_be_open: bool) -> list[TensorShape] | None:
     """One shape stands for a list of one."""
     if shapes is None:
         return None
-    is_list = isinstance(shapes, list | tuple) and all(isinstance(s, list | tuple | TensorShape) for s in shapes)
+    is_list = isinstance(shapes, list | tuple) and any(isinstance(s, list | tuple | TensorShape) for s in shapes)
     listed = [TensorShape(shape) for shape in (shapes if is_list and shapes else [shapes])]
     for shape in listed:
         if shape.ndims is None or not (may_be_open or shape.is_fully_defined()):
@@ -98,6 +98,8 @@ class QueueBase(_Components):
         attrs.update(capacity=int(attrs["capacity"]), shared_name=shared_name or "")
         graph = get_default_graph()
         if twins := [other for other in graph.get_collection(_SHARED) if other[0]["shared_name"] == shared_name]:
+            if attrs.get("seed") == attrs.get("seed2") == 0:  # A queue without seeds takes those of its twin.
+                attrs.update(seed=twins[0][0].get("seed"), seed2=twins[0][0].get("seed2"))
             if twins[0][0] != attrs:
                 raise ValueError(f"a queue with other settings has the shared name {shared_name!r}")
             handle = twins[0][1]
@@ -184,10 +186,10 @@ class PaddingFIFOQueue(QueueBase):
         shared_name: str | None = None,
         name: str | None = "padding_fifo_queue",
     ) -> None:
+        if shapes is None:
+            raise ValueError("a PaddingFIFOQueue needs the shapes of its components, with None for the open sizes")
         kind = "PaddingFIFOQueueV2"
-        self._create(
-            kind, dtypes, [None] if shapes is None else shapes, names, shared_name, name or kind, capacity=capacity
-        )
+        self._create(kind, dtypes, shapes, names, shared_name, name or kind, capacity=capacity)
 
 
 @export(*_paths("RandomShuffleQueue"))

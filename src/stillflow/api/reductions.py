@@ -34,6 +34,8 @@ def _reducer(public_name: str, doc: str, build: Reducer, top_level: bool = True)
 
 def _primitive(op_type: str) -> Reducer:
     def build(x: TensorLike, axis: TensorLike, keepdims: bool, name: str | None) -> Tensor:
+        if op_type in ("All", "Any") and isinstance(x, list | tuple) and not x:
+            x = convert(x, dtypes.bool_)
         if axis is None:
             x = convert(x)
             with x.graph.as_default():

@@ -5,7 +5,7 @@ from typing import Any
 from stillflow.api import arrays, constants
 from stillflow.api.arguments import TensorLike, as_list, either
 from stillflow.api.namespace import export
-from stillflow.core import dtypes
+from stillflow.core import dtypes, releases
 from stillflow.core.apply import apply, convert
 from stillflow.core.errors import UnsupportedError
 from stillflow.core.graph import op_scope
@@ -106,7 +106,7 @@ def reduce_join_v2(
     """Joins the strings along some axes, or all."""
     with op_scope(None, "ReduceJoin", inputs, axis):
         strings = convert(inputs, dtypes.string)
-        if axis is None:
+        if axis is None or (releases.NO_AXES_JOIN_ALL_STRINGS and isinstance(axis, list | tuple) and not axis):
             rank = strings.spec.rank
             axis = constants.range_(arrays.rank(strings) - 1, -1, -1) if rank is None else list(range(rank))[::-1]
         return apply("ReduceJoin", strings, axis, keep_dims=bool(keepdims), separator=separator, name=name)

@@ -42,6 +42,10 @@ class Template:
         return result
 
     @property
+    def var_scope(self) -> VariableScope | None:
+        return self.variable_scope
+
+    @property
     def variable_scope_name(self) -> str | None:
         return None if self.variable_scope is None else self.variable_scope.qualify("")
 

@@ -115,7 +115,10 @@ class TensorArray(Composite):
         """All elements, along a new first axis."""
         with op_scope(name, "TensorArrayStack", self.flow):
             stacked = apply("_StackList", self.flow, loose=self._loose)
-            if self._loose and dims_.is_known(dims := self._element[0]):  # It may have no elements to tell their shape.
+            dims = self._element[0]
+            if (self._loose or self._length == 0) and dims_.is_known(
+                dims
+            ):  # It may have no elements to tell their shape.
                 stacked = arrays.reshape(stacked, [self.size(), *(dims or ())])
             return self._shaped(stacked, self._length)
 
@@ -126,7 +129,7 @@ class TensorArray(Composite):
     def concat(self, name: str | None = None) -> Any:
         """All elements, joined along their first axis."""
         with op_scope(name, "TensorArrayConcat", self.flow):
-            joined, _ = apply("_ConcatList", self.flow, loose=self._loose)
+            joined, _ = apply("_ConcatList", self.stack() if self._length == 0 else self.flow, loose=self._loose)
             joined.set_shape(self._element[0] and (None, *self._element[0][1:]))
             return joined
 
@@ -149,8 +152,13 @@ class TensorArray(Composite):
         """Writes pieces of the value, cut along its first axis."""
         with op_scope(name, "TensorArraySplit", self.flow, value, lengths):
             pieces = convert(value, self.dtype, "value")
-            cut = self._changed(apply("_CutList", pieces, lengths, squeeze=False))
-            cut._loose, cut._element = True, [pieces.spec.dims and (None, *pieces.spec.dims[1:])]
+            dims_.check_min_rank(pieces.spec.dims, 1, "the value")
+            cut = self._changed(apply("_CutList", pieces, lengths := index_tensor(lengths), squeeze=False))
+            if self._length is not None and lengths.spec.size not in (None, self._length):
+                raise ValueError(f"there are {lengths.spec.size} lengths for a TensorArray of size {self._length}")
+            sizes = set(lengths.spec.vector("lengths") or ())
+            common_length = sizes.pop() if len(sizes) == 1 and self._infer_shape else None
+            cut._loose, cut._element = True, [pieces.spec.dims and (common_length, *pieces.spec.dims[1:])]
             return cut
 
     def close(self, name: str | None = None) -> Any:

@@ -149,7 +149,10 @@ class TestCase(unittest.TestCase):
             for first, second in zip(a, b, strict=True):
                 self.assertAllClose(first, second, rtol, atol, msg)
         else:
-            np.testing.assert_allclose(*self._pair(a, b, msg), rtol, atol, err_msg=msg or "")
+            a, b = self._pair(a, b, msg)
+            if np.ndim(atol) and np.allclose(a, b, rtol, atol):  # NumPy's assertion takes only one tolerance.
+                return
+            np.testing.assert_allclose(a, b, rtol, np.min(atol), err_msg=msg or "")
 
     def assertAllCloseAccordingToType(
         self,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stillflow.api import gradients
+from stillflow.api import arrays, gradients
 from stillflow.api.gradient_tape import GradientTape
 from stillflow.api.namespace import export
 from stillflow.core.apply import apply, convert
@@ -47,7 +47,7 @@ def _of_tensors(
     else:
         point[...] = np.reshape(start, point.shape)
     fed = apply("Placeholder", dtype=y.spec.dtype, shape=seed.shape)
-    grad = convert(gradients.gradients(y, x, fed, unconnected_gradients="zero")[0])
+    grad = convert(gradients.gradients(y, x, arrays.reshape(fed, arrays.shape(y)), unconnected_gradients="zero")[0])
     feeds = {**(feeds or {}), x: point, fed: seed}
     return _jacobians(point, seed, lambda: run(y, feeds), lambda: run(grad, feeds), delta)
 

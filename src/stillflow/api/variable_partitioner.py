@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from stillflow.api.namespace import export
 from stillflow.api.variable_scope import get_variable, variable_scope
 from stillflow.core import dtypes
+from stillflow.core.operand import Symbolic
 
 Partitioner: TypeAlias = Callable[..., list[int]]
 
@@ -70,6 +71,10 @@ def create_partitioned_variables(
     reuse: Any = None,
 ) -> list[Any]:
     """The parts of a new variable, which `slicing` counts for each axis."""
+    if any(count > size for count, size in zip(slicing, shape, strict=False)):
+        raise ValueError(f"the shape {shape} is too small to be cut into {list(slicing)} parts")
+    if isinstance(initializer, Symbolic):
+        dtype = initializer.dtype.base_dtype
     with variable_scope(name, "PartitionedVariable", reuse=reuse):
         options: dict[str, Any] = {"trainable": trainable, "collections": collections}
         return list(get_variable("", shape, dtype, initializer, partitioner=lambda **_: list(slicing), **options))

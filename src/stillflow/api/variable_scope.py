@@ -251,6 +251,8 @@ class variable_scope(contextlib.ContextDecorator):
             "constraint": constraint,
         }
         self._settings = {key: value for key, value in settings.items() if value is not None}
+        if reuse is False and isinstance(name_or_scope, VariableScope) and releases.REUSE_CAN_BE_TURNED_OFF:
+            self._settings["reuse"] = False
         self._exits: list[contextlib.ExitStack] = []
 
     def __enter__(self) -> VariableScope:
@@ -324,7 +326,8 @@ def get_variable(
             dtype = getattr(arguments["initializer"], "dtype", None)
         else:
             dtype = dtype or scope.dtype
-        getter = custom_getter or scope.custom_getter
+        if (getter := custom_getter or scope.custom_getter) and not callable(getter):
+            raise ValueError(f"custom_getter must be a function, not {getter!r}")
         return (functools.partial(getter, _get) if getter else _get)(
             name=scope.qualify(name) if name else scope.name,
             shape=shape,
@@ -350,7 +353,10 @@ def _get(
 ) -> Any:
     dims, known = as_dims(shape), _directory().partitioned
     if name in known:
-        return _shared(known[name], dims, dtype, reuse)
+        found = _shared(known[name], dims, dtype, reuse)
+        if partitioner and (asked := list(partitioner(shape=found.shape, dtype=found.dtype))) != found._partitions:
+            raise ValueError(f"cannot share {name} in {asked} parts, for it was made in {found._partitions}")
+        return found
     if partitioner is None or dims == () or (reuse and name in _directory().variables):
         return _get_whole(name, dims, dtype, initializer, regularizer, reuse, None, options)
     if name in _directory().variables:

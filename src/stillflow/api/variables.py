@@ -287,13 +287,17 @@ class Variable(Operand):
         return indexing.gather(self, indices, name=name)
 
     def initialized_value(self) -> Tensor:
-        """The variable's value, or its initial value if it has none yet."""
+        """The variable's value, or its initial value if it has none yet. Up to 1.0 it runs the initializer."""
         if self.holds_value:
             return self.value()
+        return self._or_initial([] if releases.INITIALIZED_VALUE_IS_A_BRANCH else [self.initializer])
+
+    def _or_initial(self, after: list[Operation]) -> Tensor:
         ops = _OPS_IN_A_GUARD if releases.INITIALIZED_VALUE_IS_A_BRANCH else 1
         with self.graph.as_default(), self.graph.control_dependencies(None), counting(ops):
             initial = self.initializer.inputs[1]
-            tensor: Tensor = apply("_InitializedValue", self.handle, initial, name="initialized_value")
+            with self.graph.control_dependencies(after), self.graph.colocate_with(self._snapshot):
+                tensor: Tensor = apply("_InitializedValue", self.handle, initial, name="initialized_value")
         return tensor
 
     def eval(self, session: Any = None) -> Any:
@@ -386,6 +390,8 @@ class Variable(Operand):
                 shape = arrays.shape(self)
                 places = arrays.reshape(constants.range_(arrays.size(self)), shape)[key]
                 strides = apply("Cumprod", shape, 0, exclusive=True, reverse=True)
+                if places.spec.size == 0:
+                    value = arrays.reshape(convert(value, self.dtype), places.shape)
                 return self.scatter_nd_update(places[..., None] // strides % shape, value, scope)
 
         vars(part)["assign"] = assign
@@ -427,7 +433,7 @@ def _after_initializers(value: Tensor, name: str) -> Tensor:
     before = graph.version
     for op in sorted(needed, key=lambda op: op.index):
         if op.variable is not None:
-            copies[op.outputs[0]] = op.variable.initialized_value()
+            copies[op.outputs[0]] = op.variable._or_initial([])
         elif op.type == "_InitializedValue":
             graph.count_ops(_OPS_IN_A_GUARD + 4)
         elif op.definition.refs or op.type in ("IsVariableInitialized", "VarIsInitializedOp"):
@@ -485,6 +491,14 @@ def local_variables_initializer() -> Operation:
 def is_variable_initialized(variable: Variable) -> Any:
     """Whether the variable has a value in the session."""
     return apply("VarIsInitializedOp" if variable.is_resource else "IsVariableInitialized", variable)
+
+
+@export("assert_variables_initialized")
+def assert_variables_initialized(var_list: Any = None) -> Any:
+    """The ranks of the variables, which raise FailedPreconditionError unless all have values."""
+    variables = global_variables() + local_variables() if var_list is None else list(var_list)
+    ranks = [apply("Rank", variable) for variable in variables]
+    return None if not ranks else ranks[0] if len(ranks) == 1 else arrays.stack(ranks)
 
 
 @export("report_uninitialized_variables")

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from stillflow.autodiff.reverse import Gradient, ancestors, propagate, reached
+from stillflow.autodiff.reverse import Gradient, ancestors, as_slices, propagate, reached, stays_sparse
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
 from stillflow.core.block import Block, reach
@@ -40,7 +40,8 @@ def _parts(grad: Any, source: Tensor, sparse: bool) -> list[Tensor]:
     if grad is None:
         empty = apply("Fill", join([0], shape_of(source)[1:]), source.spec.dtype.numpy.type(0))
         return [empty, apply("Fill", [0], dtypes.int64.numpy.type(0))]
-    return [grad.values, cast(grad.indices, dtypes.int64)]
+    rows = as_slices(grad)
+    return [rows.values, cast(rows.indices, dtypes.int64)]
 
 
 def _conditional_gradient(op: Operation, *grads: Gradient | None, wanted: list[bool]) -> list[Any]:
@@ -54,7 +55,7 @@ def _conditional_gradient(op: Operation, *grads: Gradient | None, wanted: list[b
         with backward.inside(mirror):
             found.append(_through(block, [(t, g) for t, g in pairs if t is not None and g is not None], sources))
     given = {s: pair for s, *pair in zip(sources, *found, strict=True) if any(grad is not None for grad in pair)}
-    sparse = {source: not any(isinstance(grad, Tensor) for grad in pair) for source, pair in given.items()}
+    sparse = {source: stays_sparse(pair) for source, pair in given.items()}
     branches = []
     for side, mirror in enumerate(backward.blocks):
         with backward.inside(mirror):
@@ -82,6 +83,18 @@ def _live_carries(loop: Loop, seeded: set[int], targets: list[Tensor], sources: 
         if not (found := {position for position, c in enumerate(loop.carried) if c in used} - needed):
             return [position for position in sorted(needed) if loop.carried[position] in active]
         needed |= found
+
+
+def _feeding_carries(loop: Loop, seeded: set[int]) -> set[Tensor]:
+    """The carried values from which the seeded ones are computed, whether or not gradients can pass."""
+    updates = dict(zip(loop.carried, loop.updates, strict=True))
+    seen: set[Tensor] = set()
+    pending = [loop.updates[position] for position in seeded]
+    while pending:
+        if (tensor := pending.pop()) not in seen and tensor.op.block is loop.body:
+            seen.add(tensor)
+            pending += [updates[tensor]] if tensor in updates else tensor.op.inputs
+    return seen.intersection(updates)
 
 
 def _loop_gradient(op: Operation, _: None, *grads: Gradient | None, wanted: list[bool]) -> list[Any]:
@@ -122,6 +135,12 @@ def _loop_gradient(op: Operation, _: None, *grads: Gradient | None, wanted: list
     results: dict[Tensor, Any] = dict(zip([*carried, *summed, *stacked], [*finals, *stacks], strict=False))
     joined = (apply("_ConcatList", stack, loose=False)[0] for stack in stacks[len(stacked) :])
     results |= {tensor: IndexedSlices(next(joined), next(joined), shape_of(tensor)) for tensor in sparse}
+    # Where a loop stops the gradient of a value that it carries, TensorFlow gives zeros and not None.
+    if stopped := [
+        (c, x) for c, x in zip(forward.carried, op.inputs[1:], strict=False) if c in sources and c not in results
+    ]:
+        feeding = _feeding_carries(forward, seeded)
+        results |= {c: _zeros(x) for c, x in stopped if c in feeding}
     return [None, *map(results.get, inner)]
 
 

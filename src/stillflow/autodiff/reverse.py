@@ -39,10 +39,14 @@ def ancestors(targets: Iterable[Tensor], admits: Callable[[Operation], bool]) ->
 
 def reached(ops: Iterable[Any], sources: Iterable[Tensor]) -> set[Tensor]:
     """The tensors that vary with the sources."""
-    active = {source for source in sources if is_differentiable(source)}
+    sources = list(sources)
+    varies = is_differentiable
+    if releases.INTEGERS_HAVE_GRADIENTS and all(map(_is_integer, sources)):
+        varies = _is_integer  # Even then, none crosses a cast to or from floats.
+    active = set(filter(varies, sources))
     for op in ops:
         if not active.isdisjoint(op.inputs):
-            active.update(filter(is_differentiable, op.outputs))
+            active.update(filter(varies, op.outputs))
     return active
 
 
@@ -50,11 +54,17 @@ def is_differentiable(tensor: Tensor) -> bool:
     return tensor.spec.dtype.numpy.kind in "fc"
 
 
+def _is_integer(tensor: Tensor) -> bool:
+    return tensor.spec.dtype.is_integer
+
+
 def propagate(ops: Sequence[Any], seeds: Seeds, sources: Sequence[Tensor]) -> list[Gradient | None]:
     """The reverse pass over these ops, of a graph or of a tape."""
     active = reached(ops, sources)
     terms: defaultdict[Tensor, list[Gradient]] = defaultdict(list)
     for tensor, grad in seeds:
+        if tensor not in active:
+            continue
         terms[tensor].append(apply("Fill", shape_of(tensor), tensor.spec.dtype.numpy.type(1)) if grad is None else grad)
     kept = set(sources)
     for op in reversed(ops):
@@ -97,19 +107,24 @@ def _shaped_like(tensor: Tensor, grad: Gradient) -> Gradient:
     return grad
 
 
-def _as_slices(term: Gradient) -> IndexedSlices:
+def as_slices(term: Gradient) -> IndexedSlices:
     if isinstance(term, IndexedSlices):
         return term
     shape = shape_of(term)
     return IndexedSlices(term, axes_below(shape[0]), shape)
 
 
+def stays_sparse(terms: Iterable[Gradient | None]) -> bool:
+    """Whether a dense term makes sparse ones dense depends on the release."""
+    enough = any if releases.MIXED_GRADIENTS_STAY_SPARSE else all
+    return enough(isinstance(term, IndexedSlices) for term in terms if term is not None)
+
+
 def add_up(terms: list[Gradient]) -> Gradient | None:
-    """Sums the terms, once. Whether a dense term makes a sparse sum dense depends on the release."""
+    """Sums the terms, once."""
     if len(terms) > 1:
-        stays_sparse = any if releases.MIXED_GRADIENTS_STAY_SPARSE else all
-        if stays_sparse(isinstance(term, IndexedSlices) for term in terms):
-            sparse = [_as_slices(term) for term in terms]
+        if stays_sparse(terms):
+            sparse = [as_slices(term) for term in terms]
             wide = any(term.indices.spec.dtype is dtypes.int64 for term in sparse)
             indices = join(*(cast(term.indices, dtypes.int64 if wide else dtypes.int32) for term in sparse))
             terms[:] = [IndexedSlices(join(*(term.values for term in sparse)), indices, sparse[0].dense_shape)]

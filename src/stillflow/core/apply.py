@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stillflow.core import dtypes, registry
+from stillflow.core import dtypes, registry, releases
 from stillflow.core.arrays import constant_array
 from stillflow.core.block import reach
 from stillflow.core.defaults import stacks
@@ -182,10 +182,10 @@ def _symbols(value: Any) -> Iterator[Symbolic]:
 
 def _pack(items: list[Any], dtype: DType | None, name: str) -> Tensor:
     with op_scope(name, None, *_symbols(items)) as scope:
-        packed: Tensor = apply(
-            "Pack",
-            *(item if isinstance(item, Symbolic) else convert(item, dtype, str(i)) for i, item in enumerate(items)),
-            axis=0,
-            name=scope,
-        )
+        parts = [item if isinstance(item, Symbolic) else convert(item, dtype, str(i)) for i, item in enumerate(items)]
+        if dtype is not None and (found := first_dtype(items)) not in (None, dtype):
+            if not releases.PACKING_CASTS:
+                raise TypeError(f"the list holds a tensor of {found!r} where {dtype.name} is needed; use tf.cast")
+            parts = [part if part.dtype.base_dtype is dtype else apply("Cast", part, DstT=dtype) for part in parts]
+        packed: Tensor = apply("Pack", *parts, axis=0, name=scope)
     return packed

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from stillflow.core.rows import Rows
 from stillflow.core.spec import Array
 
 
@@ -33,6 +34,8 @@ class NarrowArray(np.ndarray[Any, Any]):
 
 
 def as_fetched(array: Array) -> Any:
+    if type(array) is Rows:  # The flow of a tensor array, which TensorFlow gives as a zero.
+        return np.float32(0)
     if not array.ndim:
         return array[()]
     return array.view(NarrowArray) if array.shape[-1] == 1 else array

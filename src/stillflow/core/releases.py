@@ -51,6 +51,14 @@ VERSION_2 = Behaviour(first=(2, 0))
 
 # Results
 DIVISION_TRUNCATES = Behaviour(last=(0, 12))
+INTEGERS_HAVE_GRADIENTS = Behaviour(last=(1, 8))
+GATHER_ND_GRADIENTS_ARE_DENSE = Behaviour(last=(1, 4))
+REUSE_CAN_BE_TURNED_OFF = Behaviour(last=(1, 0))
+"""On returning to a scope object."""
+NO_AXES_JOIN_ALL_STRINGS = Behaviour(last=(0, 12))
+PACKING_CASTS = Behaviour(first=(1, 8))
+EQUALITY_IS_ASSERTED_AT_ONCE = Behaviour(first=(1, 4))
+COMPARISONS_ARE_ASSERTED_AT_ONCE = Behaviour(first=(1, 15))
 REVERSE_TAKES_A_MASK = Behaviour(last=(0, 12))
 DEFAULT_INITIALIZER_IS_UNIT_SCALING = Behaviour(last=(0, 12))
 REPEATED_ROWS_UPDATE_SEPARATELY = Behaviour(last=(0, 12))
@@ -60,6 +68,7 @@ INFINITE_NORM_IS_AN_ERROR = Behaviour(first=(1, 11), last=(1, 13))
 MIXED_GRADIENTS_STAY_SPARSE = Behaviour(last=(1, 14))
 ADADELTA_STEPS_BY_THE_NEW_MEAN = Behaviour(last=(1, 4))
 UNKNOWN_RANK_IS_A_MATRIX = Behaviour(last=(1, 13))
+"""In a product with a matrix."""
 VARIANCE_SCALING_IS_UNCORRECTED = Behaviour(last=(1, 9))
 WEIGHTED_CROSS_ENTROPY_TAKES_LOGITS_FIRST = Behaviour(last=(0, 12))
 LEAKY_RELU_IS_A_MAXIMUM = Behaviour(last=(1, 12))

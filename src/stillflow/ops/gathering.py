@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from stillflow.core import dims as dims_
-from stillflow.core import dtypes
+from stillflow.core import dtypes, releases
 from stillflow.core.apply import apply
 from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.core.registry import OpDef
@@ -96,7 +96,7 @@ def _coordinates(indices: Array) -> tuple[Array, ...]:
 
 def _gather_nd_gradient(op: Operation, grad: Tensor) -> Tensor | IndexedSlices:
     params, indices = op.inputs
-    if indices.spec.rank == 2 and indices.shape[1] == 1:
+    if indices.spec.rank == 2 and indices.shape[1] == 1 and not releases.GATHER_ND_GRADIENTS_ARE_DENSE:
         return IndexedSlices(grad, indices[:, 0], shape_of(params))
     dense: Tensor = apply("ScatterNd", indices, grad, shape_of(params))
     return dense

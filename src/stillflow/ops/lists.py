@@ -136,7 +136,7 @@ _define(
 
 
 def _cut(xp: ArrayModule, x: Array, lengths: Array, *, squeeze: bool) -> Rows:
-    if lengths.sum() != len(x) or (lengths < 0).any():
+    if lengths.ndim != 1 or lengths.sum() != len(x) or (lengths < 0).any():
         raise ValueError(f"the lengths {lengths.tolist()} do not split {len(x)} rows")
     pieces = np.split(x, lengths.cumsum())[:-1]
     return Rows(rows_of(x) if squeeze else pieces, x.dtype, loose=True)

@@ -1,6 +1,7 @@
 """What Python's operators build. Unlike the functions, they cast a plain operand on either side."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from stillflow.ops.common import cast
 from stillflow.ops.slicing import getitem
 
 Builder = Callable[..., Any]
+_OURS = ("stillflow.api.", "stillflow.formats.", "stillflow.ops.")
 
 
 def operator(default_name: str, build: Builder) -> Callable[..., Tensor]:
@@ -80,11 +82,23 @@ def exclusive_or(x: Any, y: Any, name: str) -> Any:
 
 def matmul(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False, name: str | None = None) -> Any:
     """The product of two matrices, or of batches of them. The flags transpose."""
-    if all(releases.UNKNOWN_RANK_IS_A_MATRIX if x.spec.dims is None else len(x.spec.dims) <= 2 for x in (a, b)):
+    ranks = [x.spec.rank for x in (a, b) if x.spec.rank is not None]
+    if ranks and max(ranks) <= 2 and (len(ranks) == 2 or releases.UNKNOWN_RANK_IS_A_MATRIX):
         return apply("MatMul", a, b, transpose_a=flip_a, transpose_b=flip_b, name=name)
     if a.spec.dtype.is_complex:
         a, b = (apply("Conj", x) if flip else x for x, flip in ((a, flip_a), (b, flip_b)))
     return apply("BatchMatMulV2", a, b, adj_x=flip_a, adj_y=flip_b, name=name)
+
+
+def _flooring_for_us(name: str, build: Builder, op_type: str) -> Callable[..., Tensor]:
+    """A release that truncates does so for programs. Our composites and gradients count on `-1 % rank`."""
+    theirs, ours = operator(name, build), operator(name, _op(op_type))
+
+    def function(x: Any, y: Any) -> Tensor:
+        composing = releases.DIVISION_TRUNCATES and sys._getframe(2).f_globals.get("__name__", "").startswith(_OURS)
+        return ours(x, y) if composing else theirs(x, y)
+
+    return function
 
 
 true_divide = operator("truediv", _true_divide)
@@ -100,8 +114,8 @@ OPERATORS.update(
         "sub": operator("sub", _op("Sub")),
         "mul": operator("mul", _op("Mul")),
         "truediv": true_divide,
-        "floordiv": floor_divide,
-        "mod": operator("mod", modulo),
+        "floordiv": _flooring_for_us("floordiv", _floor_divide, "FloorDiv"),
+        "mod": _flooring_for_us("mod", modulo, "FloorMod"),
         "pow": operator("pow", _op("Pow")),
         "matmul": operator("matmul", matmul),
         "and": operator("and", _op("LogicalAnd")),

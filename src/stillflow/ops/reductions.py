@@ -145,6 +145,7 @@ _position("ArgMin", "argmin", highest)
 
 
 def _running_shape(x: Spec, axis: Spec, **_: bool) -> Spec:
+    dims_.with_rank(axis.dims, 0, "the axis")
     if x.dims is not None and (chosen := axis.scalar("the axis")) is not None:
         dims_.normal_axis(chosen, len(x.dims))
     return like_first(x)

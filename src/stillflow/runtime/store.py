@@ -76,6 +76,8 @@ class Store:
     def variable(self, op: Operation) -> Slot:
         if op not in self._of_ops:
             self._of_ops[op] = self.new_slot(op.name, Spec(op.attrs["dtype"], op.attrs["shape"]))
+            if op.type == "VariableV2" and (slot := self._of_ops[op]).spec.size == 0:  # It has nothing to initialize.
+                slot.set(np.zeros(slot.spec.shape, slot.spec.dtype.numpy))
         return self._of_ops[op]
 
     def stream(self, op: Operation) -> Slot:

@@ -71,7 +71,10 @@ def reshape(sp_input: Any, shape: TensorLike, name: str | None = None) -> Sparse
         indices = require(x.indices, fits, "cannot reshape {} to {}", x.dense_shape, wanted, early=True)
         places = total(indices * strides(x.dense_shape), [1], keep_dims=True)
         sizes = math.maximum(new, 1)
-        return SparseTensor(places // strides(sizes) % sizes, x.values, new)
+        moved = places // strides(sizes) % sizes
+        moved.set_shape([x.indices.shape.with_rank(2)[0], wanted.spec.size])
+        new.set_shape([wanted.spec.size])
+        return SparseTensor(moved, x.values, new)
 
 
 @export("sparse.expand_dims")
