@@ -136,9 +136,8 @@ def _loop_gradient(op: Operation, _: None, *grads: Gradient | None, wanted: list
     joined = (apply("_ConcatList", stack, loose=False)[0] for stack in stacks[len(stacked) :])
     results |= {tensor: IndexedSlices(next(joined), next(joined), shape_of(tensor)) for tensor in sparse}
     # Where a loop stops the gradient of a value that it carries, TensorFlow gives zeros and not None.
-    if stopped := [
-        (c, x) for c, x in zip(forward.carried, op.inputs[1:], strict=False) if c in sources and c not in results
-    ]:
+    starts = zip(forward.carried, op.inputs[1:], wanted[1:], strict=False)
+    if stopped := [(c, x) for c, x, needed in starts if needed and c not in results]:
         feeding = _feeding_carries(forward, seeded)
         results |= {c: _zeros(x) for c, x in stopped if c in feeding}
     return [None, *map(results.get, inner)]
