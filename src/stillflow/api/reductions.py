@@ -139,14 +139,14 @@ _position("ArgMax", "max")
 _position("ArgMin", "min")
 
 
-def _running(op_type: str, doc: str) -> None:
+def _running(op_type: str, doc: str) -> Any:
     def function(
         x: TensorLike, axis: TensorLike = 0, exclusive: bool = False, reverse: bool = False, name: str | None = None
     ) -> Any:
         return apply(op_type, x, axis, exclusive=bool(exclusive), reverse=bool(reverse), name=name)
 
-    named(function, doc, op_type.lower(), f"math.{op_type.lower()}")
+    return named(function, doc, op_type.lower(), f"math.{op_type.lower()}")
 
 
-_running("Cumsum", "The running sum along an axis.")
-_running("Cumprod", "The running product along an axis.")
+cumsum = _running("Cumsum", "The running sum along an axis.")
+cumprod = _running("Cumprod", "The running product along an axis.")

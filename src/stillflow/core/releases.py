@@ -79,7 +79,7 @@ SUMS_DROP_NEGATIVE_WEIGHTS = Behaviour(last=(1, 7))
 LOSS_FUNCTIONS_TAKE_LOGITS_FIRST = Behaviour(last=(0, 12))
 DECODING_GIVES_NO_LENGTHS = Behaviour(last=(1, 1))
 ATTENTION_HAS_NO_STATE = Behaviour(last=(1, 4))
-CTC_BEAMS_ARE_UNNORMALIZED = Behaviour(last=(1, 12))
+CTC_BEAMS_ARE_UNNORMALIZED = Behaviour(last=(1, 10))
 FROZEN_LAYERS_UPDATE = Behaviour(last=(1, 5))
 FIRST_DISTRIBUTIONS = Behaviour(last=(1, 0))
 """The distributions of before their rewrite, which differ in some results, in how they draw, and in op counts."""

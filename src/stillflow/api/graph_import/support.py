@@ -11,6 +11,7 @@ from stillflow.api.graph_import import (  # noqa: F401
     numeric_ops,
     primitives,
     queue_ops,
+    sequence_ops,
     sparse_ops,
     string_ops,
     tensor_lists,

@@ -108,7 +108,7 @@ def static_rnn(
     _check_steps(inputs)
     with variable_scope(scope or spelling("rnn", "RNN")) as entered:
         first = convert(nest.flatten(inputs[0])[0])
-        dims_.check_min_rank(first.spec.dims, 2, "each step's input")
+        dims_.check_min_rank(first.spec.dims, 1, "each step's input")
         state = _starting_state(cell, initial_state, size_of(first, 0), dtype)
         lengths = None if sequence_length is None else recurrence.vector_of_lengths(sequence_length)
         outputs = []

@@ -147,7 +147,16 @@ def _sample_crop(size: Tensor, *inputs: Tensor, **attrs: Any) -> None:
     apply("Pack", *begin.op.outputs[:2], axis=0)
 
 
+def _candidates(true: Tensor, *counts: Tensor, _law: Any = None, **attrs: Any) -> None:
+    op_type = "LearnedUnigramCandidateSampler" if counts else _law.op_type
+    weights = {"unigrams": _law.weights.tolist()} if hasattr(_law, "weights") else {}
+    outputs = [Spec(dtypes.int64, (None,)), Spec(dtypes.float32, (None, None)), Spec(dtypes.float32, (None,))]
+    parts = theirs(op_type, true, outputs=outputs, **weights, **attrs).op.outputs
+    join(*(cast(apply("Reshape", part, [-1]), dtypes.float64) for part in parts))
+
+
 _RULES: dict[str, Rule] = {
+    **dict.fromkeys(["_Candidates", "_UnigramCandidates", "_LearnedCandidates"], _candidates),
     "_BelowLimit": _below_limit,
     "Assert": _assert,
     "PrintV2": _print,

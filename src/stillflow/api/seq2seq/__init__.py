@@ -1,0 +1,1 @@
+"""Decoders of sequences, in the three forms that TensorFlow has had."""
