@@ -14,7 +14,7 @@ tensors, which are run and differentiated, or plain values. It may use `tf`, `np
 
 Comments on its first line say `releases: 0.12 1.7` (the default is 1.15), `other count` where stillflow does not
 count TensorFlow's number of ops, `other name` where the result is not named as in TensorFlow, and `raises`.
-A case that trains an estimator says `whole model`, and is replayed only on NumPy.
+A case that trains an estimator, or only composes many ops, says `whole model`, and is replayed only on NumPy.
 An eager case says `first order` if TensorFlow fails on its second derivatives, and `no tape` if it
 fails under any.
 
