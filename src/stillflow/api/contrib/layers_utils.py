@@ -1,12 +1,12 @@
 """What the functions of `contrib.layers` share, and offer to those that programs write."""
 
 import collections
-from typing import Any
+from typing import Any, NamedTuple
 
 from stillflow.api import control_flow
 from stillflow.api.contrib.framework_variables import collect_once
 from stillflow.api.keras.spatial import numbers
-from stillflow.api.namespace import export, publish
+from stillflow.api.namespace import export
 from stillflow.api.partitioned_variables import PartitionedVariable
 from stillflow.api.variable_scope import VariableScope
 from stillflow.core import releases
@@ -14,7 +14,13 @@ from stillflow.core.graph import get_default_graph
 from stillflow.core.operand import Operand
 from stillflow.core.shapes import TensorShape
 
-publish(collections.namedtuple("NamedOutputs", "name outputs"), "contrib.layers.utils.NamedOutputs")
+
+@export("contrib.layers.utils.NamedOutputs")
+class NamedOutputs(NamedTuple):
+    """A layer's result, with its name."""
+
+    name: str
+    outputs: Any
 
 
 @export("contrib.layers.utils.append_tensor_alias")
