@@ -15,7 +15,7 @@ from stillflow.api.contrib.layers_utils import collect_variable, finish
 from stillflow.api.initializers import Zeros
 from stillflow.api.keras import convolutional, dense, variants
 from stillflow.api.layers.base import Layer
-from stillflow.api.namespace import module, named, publish
+from stillflow.api.namespace import module, named
 from stillflow.api.spatial import Format
 from stillflow.api.variable_scope import variable_scope
 from stillflow.core import releases
@@ -135,9 +135,19 @@ _THEN = "then a bias or a normalizer, and an activation that is ReLU by default.
 fully_connected = _layer_function(
     f"num_outputs {_USUAL}", "fully_connected", _dense, f"A matrix product, {_THEN}", "fully_connected"
 )
-_nn = module("nn")
-for _name, _activation in {"linear": None, "relu": _nn.relu, "relu6": _nn.relu6, "elu": _nn.elu}.items():
-    publish(functools.partial(fully_connected, activation_fn=_activation), f"contrib.layers.{_name}")
+
+
+def _with_activation(name: str) -> None:
+    def function(*args: Any, **kwargs: Any) -> Any:
+        activation = None if name == "linear" else getattr(module("nn"), name)
+        return fully_connected(*args, **{"activation_fn": activation} | kwargs)
+
+    vars(function)["func"] = fully_connected  # `repeat` and `stack` name their scopes after it.
+    named(function, f"`fully_connected`, with the {name} activation.", f"contrib.layers.{name}")
+
+
+for _name in "linear", "relu", "relu6", "elu":
+    _with_activation(_name)
 
 _WINDOW = "num_outputs kernel_size stride padding data_format"
 convolution = _layer_function(
