@@ -10,7 +10,7 @@ from stillflow.core import dtypes
 from stillflow.core.registry import OpDef
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.ops import philox, resources
-from stillflow.ops.common import index_guard, like_first, scatter
+from stillflow.ops.common import index_guard, like_first
 
 _BLOCKS_PER_SAMPLE = 512
 
@@ -23,11 +23,11 @@ class Uniform:
     def __init__(self, size: int) -> None:
         self.size = size
 
-    def draw(self, xp: ArrayModule, bits: Array) -> Array:
+    def draw(self, bits: Array) -> Array:
         return philox.integers(bits, np.int64(0), np.int64(self.size))
 
-    def probability(self, xp: ArrayModule, classes: Array) -> Array:
-        return xp.full(classes.shape, 1 / self.size)
+    def probability(self, classes: Array) -> Array:
+        return np.full(classes.shape, 1 / self.size)
 
 
 class LogUniform(Uniform):
@@ -35,11 +35,11 @@ class LogUniform(Uniform):
 
     op_type = "LogUniformCandidateSampler"
 
-    def draw(self, xp: ArrayModule, bits: Array) -> Array:
-        return (xp.exp(philox.uniform(bits, np.float64) * math.log1p(self.size)).astype(np.int64) - 1) % self.size
+    def draw(self, bits: Array) -> Array:
+        return (np.exp(philox.uniform(bits, np.float64) * math.log1p(self.size)).astype(np.int64) - 1) % self.size
 
-    def probability(self, xp: ArrayModule, classes: Array) -> Array:
-        return xp.log((classes + 2.0) / (classes + 1.0)) / math.log1p(self.size)
+    def probability(self, classes: Array) -> Array:
+        return np.log((classes + 2.0) / (classes + 1.0)) / math.log1p(self.size)
 
 
 class Fixed(Uniform):
@@ -59,13 +59,13 @@ class Fixed(Uniform):
             (short if heights[giver] < 1 else tall).append(giver)
         self._heights = np.array(heights, np.float32)
 
-    def draw(self, xp: ArrayModule, bits: Array) -> Array:
+    def draw(self, bits: Array) -> Array:
         column = (bits[1::2] % self.size).astype(np.int64)
-        stays = philox.uniform(bits[::2], np.float32) < xp.asarray(self._heights)[column]
-        return xp.where(stays, column, xp.asarray(self._aliases)[column])
+        stays = philox.uniform(bits[::2], np.float32) < self._heights[column]
+        return np.where(stays, column, self._aliases[column])
 
-    def probability(self, xp: ArrayModule, classes: Array) -> Array:
-        return xp.asarray(self._shares)[classes]
+    def probability(self, classes: Array) -> Array:
+        return self._shares[classes]
 
 
 class Learned(Uniform):
@@ -77,51 +77,33 @@ class Learned(Uniform):
         super().__init__(size)
         self.counts = np.ones(size, np.int64)
 
-    def draw(self, xp: ArrayModule, bits: Array) -> Array:
+    def draw(self, bits: Array) -> Array:
         running = self.counts.cumsum()
         return running.searchsorted(bits % running[-1], "right")
 
-    def probability(self, xp: ArrayModule, classes: Array) -> Array:
+    def probability(self, classes: Array) -> Array:
         return self.counts[classes] / self.counts.sum()
 
 
-def _distinct(xp: ArrayModule, law: Uniform, stream: Array, count: int) -> tuple[Array, Array]:
+def _distinct(law: Uniform, stream: Array, count: int) -> tuple[Array, int]:
     """The first `count` different classes of the stream, and the number of draws up to the last of them."""
-    width = 4 * -(-count // 2)
-    blocks = np.arange(width * law.words // 4, dtype=np.uint64)
-
-    def extend(progress: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        found, _, tries = progress
-        draws = law.draw(xp, philox.blocks(xp, stream, blocks + (tries * law.words // 4).astype(np.uint64)).ravel())
-        pool = xp.concatenate([found, draws])
-        order = xp.argsort(pool, stable=True)
-        ranked = pool[order]
-        is_first = xp.concatenate([ranked[:1] >= 0, ranked[1:] != ranked[:-1]])
-        is_first = scatter(xp, xp.zeros(len(pool), bool), order, is_first)
-        total = is_first.cumsum(dtype=np.int64)
-        places = xp.where(is_first & (total <= count), total - 1, count)
-        found = scatter(xp, xp.full(count + 1, -1, np.int64), places, pool)[:count]
-        return found, total[-1], tries + xp.minimum((total[count:] < count).sum() + 1, width)
-
-    progress = xp.full(count, -1, np.int64), np.int64(0), np.int64(0)
-    if xp is np:
-        while progress[1] < count:
-            progress = extend(progress)
-    else:
-        from jax import lax
-
-        progress = lax.while_loop(lambda progress: progress[1] < count, extend, progress)
-    return progress[0], progress[2]
+    blocks, found, tries = np.arange(count, dtype=np.uint64), dict[int, None](), 0
+    while True:
+        for drawn in law.draw(philox.blocks(np, stream, blocks).ravel()).tolist():
+            found[drawn], tries = None, tries + 1
+            if len(found) == count:
+                return np.array(list(found)), tries
+        blocks += np.uint64(count)
 
 
-def _sample(xp: ArrayModule, law: Uniform, true: Array, stream: Array, count: int, unique: bool) -> list[Array]:
+def _sample(law: Uniform, true: Array, stream: Array, count: int, unique: bool) -> list[Array]:
     if unique:
-        sampled, tries = _distinct(xp, law, stream, count)
+        sampled, tries = _distinct(law, stream, count)
     else:
-        sampled, tries = law.draw(xp, philox.words(xp, stream, count * law.words)), np.int64(count)
-    p = law.probability(xp, xp.concatenate([true.ravel(), sampled]))
-    expected = xp.where(tries == count, p * count, -xp.expm1(tries * xp.log1p(-p))).astype(np.float32)
-    return [xp.concatenate([sampled, expected], dtype=np.float64), philox.advance(stream, count * _BLOCKS_PER_SAMPLE)]
+        sampled, tries = law.draw(philox.words(np, stream, count * law.words)), count
+    p = law.probability(np.concatenate([true.ravel(), sampled]))
+    expected = (p * count if tries == count else -np.expm1(tries * np.log1p(-p))).astype(np.float32)
+    return [np.concatenate([sampled, expected], dtype=np.float64), philox.advance(stream, count * _BLOCKS_PER_SAMPLE)]
 
 
 def _shape(true: Spec, *rest: Spec, num_true: int, num_sampled: int, **_: Any) -> Spec | list[Spec]:
@@ -132,7 +114,7 @@ def _shape(true: Spec, *rest: Spec, num_true: int, num_sampled: int, **_: Any) -
 
 
 def _fixed(xp: ArrayModule, true: Array, stream: Array, *, _law: Uniform, **attrs: Any) -> Any:
-    return _sample(xp, _law, true, stream, attrs["num_sampled"], attrs["unique"])
+    return _sample(_law, true, stream, attrs["num_sampled"], attrs["unique"])
 
 
 def _learned(xp: ArrayModule, true: Array, handle: Array, stream: Array, **attrs: Any) -> Any:
@@ -142,8 +124,8 @@ def _learned(xp: ArrayModule, true: Array, handle: Array, stream: Array, **attrs
 
 
 _TRUE, _IN_RANGE = "true_classes: int64", index_guard(0, lambda *_, range_max, **__: range_max, "true_classes")
-OpDef("_Candidates", _TRUE, _shape, _fixed, random=True, calls=150)
-OpDef("_UnigramCandidates", _TRUE, _shape, _fixed, guard=_IN_RANGE, random=True, calls=150)
+OpDef("_Candidates", _TRUE, _shape, _fixed, random=True, compiles=False, calls=150)
+OpDef("_UnigramCandidates", _TRUE, _shape, _fixed, guard=_IN_RANGE, random=True, compiles=False, calls=150)
 OpDef(
     "_LearnedCandidates",
     f"{_TRUE}, counts: resource",
