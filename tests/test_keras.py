@@ -137,3 +137,12 @@ def test_an_estimator_trains_as_the_model_does(tmp_path, mode, request):
     model.fit(X, Y, 5, verbose=0, shuffle=False)
     assert [scores["loss"], scores["mean_absolute_error"]] == pytest.approx(model.evaluate(X, Y, verbose=0))
     np.testing.assert_allclose([row["top"] for row in estimator.predict(batches)], model.predict(X), 1e-5)
+
+
+def test_a_metric_lists_its_updates_and_keeps_them_from_its_model():
+    model = line()
+    model.seen = metric = tf.keras.metrics.Mean()
+    metric.update_state([1.0, 4.0])
+    tf.keras.backend.get_session().run(metric.updates)
+    assert tf.keras.backend.get_value(metric.result()) == 2.5
+    assert model.updates == []

@@ -82,13 +82,13 @@ def _in_order(update: Callable[..., Any]) -> Callable[..., Any]:
     """In a graph, a program's own `update_state` gives one op for all that it does."""
 
     @functools.wraps(update)
-    def update_state(*args: Any, **kwargs: Any) -> Any:
+    def update_state(self: "Metric", *args: Any, **kwargs: Any) -> Any:
         from stillflow.api.concrete_function import inline
 
         def run() -> None:
-            update(*args, **kwargs)
+            update(self, *args, **kwargs)
 
-        return run() if backend.runs_at_once() else inline(run, "update_state")
+        return run() if backend.runs_at_once() else self._noted(inline(run, "update_state"))
 
     return update_state
 
@@ -96,6 +96,8 @@ def _in_order(update: Callable[..., Any]) -> Callable[..., Any]:
 @export("keras.metrics.Metric")
 class Metric(Layer):
     """Totals over batches. Subclasses make them with `add_weight`, and define `update_state` and `result`."""
+
+    _shares_updates = False
 
     def __init__(self, name: str | None = None, dtype: Any = None, **kwargs: Any) -> None:
         super().__init__(name=name, dtype=dtype or backend.floatx(), **kwargs)
@@ -126,7 +128,12 @@ class Metric(Layer):
         """Adds to the totals, in the order in which they were made."""
         pairs = zip(self._non_trainable_weights, amounts, strict=False)
         updates = [total.assign_add(math.cast(amount, total.dtype), read_value=False) for total, amount in pairs]
-        return None if backend.runs_at_once() else framework.group(*updates)
+        return None if backend.runs_at_once() else self._noted(framework.group(*updates))
+
+    def _noted(self, update: Any) -> Any:
+        if update.block is None:
+            self._updates.append(update)
+        return update
 
     def update_state(self, *args: Any, **kwargs: Any) -> Any:
         """Adds a batch to the totals."""

@@ -67,8 +67,8 @@ class TensorFlowOpLayer(Layer):
             message = graph.as_graph_def()
             node = json_format.ParseDict(self._described["node_def"], message.node.add())
             node.name, node.input[:] = "op", [x.name for x in operands]
-            (op,) = import_graph_def(message, {x.name: x for x in operands}, ["op"]) or ()
-        self._adopt_op(sources, list(op.outputs))
+            found: Any = import_graph_def(message, {x.name: x for x in operands}, ["op"])
+        self._adopt_op(sources, list(found[0].outputs))
 
     def call(self, inputs: Any) -> Any:
         if not self._op:

@@ -71,6 +71,8 @@ class Owner(Module):
 
     _dtype: str | None = None
     _trainable = True
+    _shares_updates = True
+    """Whether its updates count among those of whatever holds it."""
     _holders: dict[str, Any]
     """The attributes that are layers, or containers that could come to hold some."""
     _named_weights: dict[str, Variable]
@@ -325,7 +327,8 @@ class Owner(Module):
 
     @property
     def updates(self) -> list[Any]:
-        return self._updates + self._of_tracked_layers("updates") if self._trainable or self.stateful else []
+        inner = [update for layer in self._tracked_layers if layer._shares_updates for update in layer.updates]
+        return self._updates + inner if self._trainable or self.stateful else []
 
 
 def penalty(regularizer: Callable[[Any], Any], variable: Any) -> Any:
