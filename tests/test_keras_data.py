@@ -159,3 +159,8 @@ def test_a_plot_follows_the_flow_of_the_model(tmp_path):
     with Image.open(tmp_path / "TB.png") as down, Image.open(tmp_path / "LR.png") as across:
         assert (down.height, across.width) == (3 * across.height, 3 * down.width)
         assert down.convert("L").getextrema() == (0, 255)
+
+
+def test_print_tensor_prints_and_hands_on(eager, capfd):
+    assert keras.backend.print_tensor(tf.constant([1, 2]), "seen:").numpy().tolist() == [1, 2]
+    assert capfd.readouterr().out == "seen: [1 2]\n"

@@ -17,6 +17,7 @@ from stillflow.core import releases
 _T = TypeVar("_T")
 
 V1, V2 = "compat.v1.", "compat.v2."
+KERAS_VERSION = "2.2.4-tf"
 _TREE = re.compile(r"(compat\.v[12]\.)*")
 _FROM_KERAS = ("initializers", "losses", "metrics", "optimizers")
 _NOT_AT_THE_TOP = V2 + "enable_v2_behavior"
@@ -154,6 +155,8 @@ def member(package: str, name: str, cache: dict[str, Any]) -> Any:
     path = f"{package}.{name}".lstrip(".")
     if name == "__all__":
         return members(package)
+    if split(path)[1] == "keras.__version__":
+        return KERAS_VERSION
     if name.startswith("__") and split(path)[1] not in _VERSIONS:
         raise AttributeError(name)
     found = name if name == "__version__" else declared(path)

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from stillflow.api.keras import layer, stored_functions
-from stillflow.api.namespace import export, publish
+from stillflow.api.namespace import KERAS_VERSION, export
 from stillflow.core.dtypes import DType
 from stillflow.core.shapes import Dimension, TensorShape
 
-VERSION = publish("2.2.4-tf", "keras.__version__")
-ORIGIN = {"keras_version": VERSION, "backend": "tensorflow"}
+ORIGIN = {"keras_version": KERAS_VERSION, "backend": "tensorflow"}
 
 
 def _plain(value: Any) -> Any:

@@ -74,6 +74,20 @@ def save_img(
     (image.convert("RGB") if is_jpeg and image.mode == "RGBA" else image).save(path, file_format, **kwargs)
 
 
+def _bilinear(x: Any, matrix: Any, offset: Any) -> Any:
+    """The usual case of SciPy's `affine_transform`, several times faster because the channels share their places."""
+    height, width, channels = x.shape
+    places = (matrix[:, :1] * np.arange(height) + offset[:, None])[..., None] + matrix[:, 1:, None] * np.arange(width)
+    places = np.minimum(np.maximum(places.reshape(2, -1), 0), [[height - 1], [width - 1]])
+    row, column = corners = places.astype(np.intp)
+    down, right = (places - corners).astype(x.dtype)
+    first, below, beside = row * width + column, (down > 0) * width, right > 0
+    planes = np.ascontiguousarray(x.reshape(-1, channels).T)
+    a, b, c, d = (planes.take(first + step, 1) for step in (0, beside, below, below + beside))
+    upper, lower = a + (b - a) * right, c + (d - c) * right
+    return np.ascontiguousarray((upper + (lower - upper) * down).T).reshape(x.shape)
+
+
 @export(HOME + "apply_affine_transform")
 def apply_affine_transform(
     x: Any,
@@ -93,13 +107,15 @@ def apply_affine_transform(
     """Rotates, shifts, shears and zooms about the middle. Angles are in degrees, and x counts rows."""
     if not (theta or tx or ty or shear) and zx == zy == 1:
         return x
-    from scipy import ndimage
-
     theta, shear = np.deg2rad([theta, shear])
     rotation = np.array([[np.cos(theta), -np.sin(theta)], [np.sin(theta), np.cos(theta)]])
     matrix = rotation @ [[1, -np.sin(shear)], [0, np.cos(shear)]] * [zx, zy]
     middle = np.array([x.shape[row_axis], x.shape[col_axis]]) / 2 + 0.5
     offset = middle + rotation @ [tx, ty] - matrix @ middle
+    if (order, fill_mode, x.dtype.kind, x.ndim, channel_axis) == (1, "nearest", "f", 3, 2):
+        return _bilinear(x, matrix, offset)
+    from scipy import ndimage
+
     planes = np.moveaxis(x, channel_axis, 0)
     moved = [
         ndimage.affine_transform(plane, matrix, offset, order=order, mode=fill_mode, cval=cval) for plane in planes
