@@ -73,6 +73,9 @@ class AttentionMechanism:
 class _Mechanism(AttentionMechanism):
     """Holds a memory of the shape [batch, steps, depth], with zeros past each length, and the keys made of it."""
 
+    _keys: Any
+    _values: Any
+
     def __init__(
         self,
         query_layer: Any,
@@ -103,7 +106,7 @@ class _Mechanism(AttentionMechanism):
             self._keys, self._values = custom_key_value_fn(keys, values) if custom_key_value_fn else (keys, values)
             self._batch_size, self._alignments_size = size_of(self._keys, 0), size_of(self._keys, 1)
         masked = convert(float("-inf") if score_mask_value is None else score_mask_value, self.dtype)
-        self._probability_fn = lambda scores, previous: probability_fn(
+        self._probability_fn: Any = lambda scores, previous: probability_fn(
             scores if mask is None else indexing.where_v2(mask, scores, masked), previous
         )
 

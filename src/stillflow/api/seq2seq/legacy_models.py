@@ -85,7 +85,7 @@ def tied_rnn_seq2seq(
 
 def _decode_ids(inputs: Any, state: Any, cell: Any, shape: Any, projection: Any, feed_previous: Any) -> Any:
     cell = _with_logits(cell, shape[0], projection)
-    decode = functools.partial(decoders.embedding_rnn_decoder, inputs, state, cell, *shape, projection)
+    decode = functools.partial(decoders.embedding_rnn_decoder, inputs, state, cell, shape[0], shape[1], projection)
     return _either_way(decode, feed_previous)
 
 
