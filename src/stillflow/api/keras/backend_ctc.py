@@ -17,9 +17,9 @@ def _lengths(lengths: Any) -> Any:
 @public
 def ctc_label_dense_to_sparse(labels: Any, label_lengths: Any) -> Any:
     """The first labels of each row, as a sparse tensor."""
-    shape = tf.shape(labels)
-    places = tf.where(tf.sequence_mask(_lengths(label_lengths), shape[1]))
-    return tf.SparseTensor(places, tf.gather_nd(labels, places), tf.cast(shape, tf.int64))
+    shape = tf.shape(labels, out_type=tf.int64)
+    places = tf.where(tf.sequence_mask(_lengths(label_lengths), tf.shape(labels)[1]))
+    return tf.SparseTensor(places, tf.gather_nd(labels, places), shape)
 
 
 @public
