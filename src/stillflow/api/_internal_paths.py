@@ -84,6 +84,10 @@ contrib.eager contrib.eager.python.tfe
 """
 
 
+# Generated ops that do something else than the public functions of their names.
+_NAMESAKES = ("stack", "softmax_cross_entropy_with_logits", "sparse_softmax_cross_entropy_with_logits")
+
+
 def _expand(word: str) -> list[str]:
     match = re.fullmatch(r"(.*)\{(.*)\}(.*)", word)
     return [match[1] + choice + match[3] for choice in match[2].split(",")] if match else [word]
@@ -103,5 +107,6 @@ def public_forms(path: str) -> list[str]:
         module, _, part = module.rpartition(".")
         rest = f"{part}.{rest}"
     # The generated modules hid some ops behind an underscore, until 1.7. `python` itself shows only the top level.
-    rest = rest.lstrip("_") if ".gen_" in module else rest
+    if ".gen_" in module and (rest := rest.lstrip("_")) in _NAMESAKES:
+        return []
     return [prefix + rest for prefix in SOURCES.get(module, ()) if module != "python" or "." not in rest]

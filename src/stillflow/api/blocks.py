@@ -3,6 +3,7 @@
 import functools
 import itertools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from stillflow.api import arrays
@@ -55,11 +56,22 @@ def _margins(flat: list[Any], block: list[Any], rank: int) -> list[list[Any]]:
     return [[0, 0], *map(list, zip(flat[::2], flat[1::2], strict=True)), *[[0, 0]] * (rank - 1 - len(block))]
 
 
+def _of_any_rank(move: Callable[..., Tensor], x: Tensor, block: list[Any], margins: Any, name: str) -> Tensor:
+    """Moves blocks with the axes after theirs flattened into one."""
+    shape, count = arrays.shape(x), len(block) + 1
+    rest = apply("Prod", shape[count:], 0, keep_dims=False)
+    moved = move(arrays.reshape(x, [*(shape[axis] for axis in range(count)), rest]), block, margins)
+    result: Tensor = arrays.reshape(moved, common.join(arrays.shape(moved)[:count], shape[count:]), name)
+    return result
+
+
 @export("space_to_batch_nd", "manip.space_to_batch_nd", "compat.v2.space_to_batch", "compat.v2.nn.space_to_batch")
 def space_to_batch_nd(input: TensorLike, block_shape: Any, paddings: Any, name: str | None = None) -> Tensor:
     """Pads the axes after the first, and makes a batch of its own from each cell of the blocks that tile them."""
     with op_scope(name, "SpaceToBatchND", input) as scope, counting(1 + _constants(input, block_shape, paddings)):
         x, block = convert(input, name="input"), _numbers(block_shape)
+        if x.spec.dims is None:
+            return _of_any_rank(space_to_batch_nd, x, block, paddings, scope)
         margins = _margins(_numbers(paddings, 2 * len(block)), block, len(sizes := sizes_of(x)))
         batch, *sizes = (size + before + after for size, (before, after) in zip(sizes, margins, strict=True))
         counts, rest, end = list(map(_divided, sizes, block)), sizes[len(block) :], 2 * len(block) + 1
@@ -74,8 +86,10 @@ def batch_to_space_nd(input: TensorLike, block_shape: Any, crops: Any, name: str
     """The inverse of `space_to_batch_nd`."""
     with op_scope(name, "BatchToSpaceND", input) as scope, counting(1 + _constants(input, block_shape, crops)):
         x = convert(input, name="input")
-        batch, *sizes = sizes_of(x)
         block = _numbers([block_shape] * 2 if isinstance(block_shape, int) else block_shape)
+        if x.spec.dims is None:
+            return _of_any_rank(batch_to_space_nd, x, block, crops, scope)
+        batch, *sizes = sizes_of(x)
         margins, count = _margins(_numbers(crops, 2 * len(block)), block, len(sizes) + 1), len(block)
         batch = _divided(batch, functools.reduce(operator.mul, block, 1))
         pairs = itertools.chain(*((count + 1 + axis, axis) for axis in range(count)))
@@ -83,6 +97,10 @@ def batch_to_space_nd(input: TensorLike, block_shape: Any, crops: Any, name: str
         whole = [batch, *map(operator.mul, sizes, block), *sizes[count:]]
         x = _regroup(x, [*block, batch, *sizes], order, whole)
         kept = [size - before - after for size, (before, after) in zip(whole, margins, strict=True)]
+        if any(isinstance(size, int) and size < 0 for size in kept):
+            raise ValueError(f"the crops {margins[1 : count + 1]} exceed the sizes {whole[1 : count + 1]}")
+        # Slice refuses any negative size but -1.
+        kept = [size if isinstance(size, int) else apply("Minimum", size, 2 * size) for size in kept]
         result: Tensor = apply("Slice", x, [before for before, _ in margins], kept, name=scope)
         return result
 

@@ -253,3 +253,9 @@ def parse_sequence_example(
         inputs = serialized, _names(example_names), *context.defaults(reshapes=False)
         outputs = iter(apply("ParseSequenceExample", *inputs, **attrs, name=name))
         return context.results(outputs), lists.results(outputs), dict(zip(lists.dense, outputs, strict=True))
+
+
+@export(*_paths("decode_json_example"))
+def decode_json_example(json_examples: TensorLike, name: str | None = None) -> Any:
+    """Serializes examples that are written in the JSON form of protocol buffers."""
+    return apply("DecodeJSONExample", json_examples, name=name)

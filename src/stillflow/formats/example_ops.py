@@ -1,4 +1,4 @@
-"""The four ops that parse serialized examples. Each is a way to spell one request."""
+"""The ops that parse examples. The four for serialized ones are each a way to spell one request."""
 
 import dataclasses
 import functools
@@ -17,7 +17,7 @@ from stillflow.core.registry import OpDef
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.formats.example_batches import JoinedBatch
 from stillflow.formats.examples import KINDS, Column, Example, SequenceExample, padded
-from stillflow.ops.text import positions
+from stillflow.ops.text import each_gives, host_op, items_of, positions, shaped_like
 
 _FEWEST_JOINED = 8
 
@@ -234,3 +234,16 @@ _parser("ParseExample", _example)
 _parser("ParseSingleExample", _single_example)
 _parser("ParseSequenceExample", _sequence_example)
 _parser("ParseSingleSequenceExample", _single_sequence_example)
+
+
+def _from_json(xp: ArrayModule, texts: Array) -> Array:
+    from google.protobuf import json_format
+
+    try:
+        messages = [json_format.Parse(text, Example()) for text in items_of(texts)]
+    except json_format.ParseError as error:
+        raise ValueError(f"the text is not an Example in JSON: {error}") from None
+    return shaped_like(texts, (message.SerializeToString() for message in messages))
+
+
+host_op("DecodeJSONExample", "json_examples: string", each_gives(dtypes.string), _from_json)

@@ -76,6 +76,12 @@ unary("BesselI0e", special("i0e"), lambda g, x, y: g * (apply("BesselI1e", x) - 
 unary("BesselI1e", special("i1e"), _i1e_slope, dtypes.FLOAT)
 
 
+def _beta_shape(*specs: Spec) -> Spec:
+    """Only scalars are broadcast."""
+    shapes = [spec.dims for spec in specs if spec.dims != ()]
+    return Spec(specs[0].dtype, functools.reduce(dims_.merge, shapes) if shapes else ())
+
+
 def _beta_gradient(op: Operation, grad: Tensor) -> Tensor:
     a, b, x = op.inputs
     log_beta = apply("Lgamma", a) + apply("Lgamma", b) - apply("Lgamma", a + b)
@@ -86,7 +92,7 @@ def _beta_gradient(op: Operation, grad: Tensor) -> Tensor:
 OpDef(
     "Betainc",
     "a: T, b: T, x: T",
-    lambda *specs: Spec(specs[0].dtype, functools.reduce(dims_.broadcast, [spec.dims for spec in specs])),
+    _beta_shape,
     special("betainc"),
     (None, None, _beta_gradient),
     _TYPES,

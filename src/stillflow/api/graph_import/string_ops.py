@@ -6,12 +6,13 @@ from typing import Any
 from stillflow.api.graph_import.converters import converts, same
 from stillflow.core.registry import OPS
 from stillflow.core.tensor import Tensor
-from stillflow.formats import vocabularies  # noqa: F401
+from stillflow.formats import example_ops, vocabularies  # noqa: F401
 from stillflow.formats.writing.signatures import signature
 from stillflow.ops.tables import table_handle
 
 same("StringToHashBucket StringToHashBucketFast StringToHashBucketStrong", "num_buckets key")
 same("AsString StringToNumber", "precision scientific shortest width fill out_type")
+same("DecodeJSONExample")
 same("DecodeCSV", "field_delim use_quote_delim na_value select_cols")
 same("StringJoin ReduceJoin StringSplit StringSplitV2", "separator keep_dims skip_empty maxsplit")
 same("StringLength Substr StringStrip StringLower StringUpper EncodeBase64 DecodeBase64", "unit encoding pad")

@@ -6,13 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 from stillflow.api import arrays, initializers, linalg, math
-from stillflow.api.arguments import refuse
 from stillflow.api.clipping import clip_by_value
 from stillflow.api.keras import activations
 from stillflow.api.namespace import export
+from stillflow.api.partitioned_variables import PartitionedVariable, spans
 from stillflow.api.rnn import recurrence
 from stillflow.api.rnn.cell import LSTMStateTuple, StandardCell, affine, paths, spelling
+from stillflow.api.variable_partitioner import fixed_size_partitioner
 from stillflow.core import releases
+from stillflow.core.shapes import TensorShape
 
 
 def _took_input_size(place: int) -> Callable[[Any], Any]:
@@ -196,19 +198,33 @@ class LSTMCell(LSTMBase):
         dtype: Any = None,
         **kwargs: Any,
     ) -> None:
-        shards = {"num_unit_shards": num_unit_shards, "num_proj_shards": num_proj_shards}
-        refuse(**{argument: count for argument, count in shards.items() if count != 1})
         super().__init__(name=name, dtype=dtype, _reuse=reuse, **kwargs)
         self._num_units, self._forget_bias, self._initializer = num_units, forget_bias, initializer
         self._state_is_tuple, self._activation = is_tuple(state_is_tuple), activation_of(activation)
         self._use_peepholes, self._cell_clip = use_peepholes, cell_clip
         self._num_proj, self._proj_clip = num_proj, proj_clip
+        self._num_unit_shards, self._num_proj_shards = num_unit_shards, num_proj_shards
+
+    def _in_shards(self, name: str, old_name: str, shape: list[int], shards: int | None) -> Any:
+        """A matrix whose rows lie in so many variables."""
+        weight = functools.partial(self.add_weight, initializer=self._initializer)
+        if not releases.RECURRENT_NAMES_ARE_CAPITALIZED:
+            return weight(name, shape, partitioner=fixed_size_partitioner(shards) if shards else None)
+        if (shards := shards or 1) > shape[0]:
+            raise ValueError(f"a matrix of {shape[0]} rows cannot lie in {shards} shards")
+        parts = [weight(f"{old_name}_{i}", sizes) for i, (_, sizes) in enumerate(spans(shape, [shards, 1]))]
+        return (
+            parts[0]
+            if shards == 1
+            else PartitionedVariable(old_name, TensorShape(shape), parts[0].dtype.base_dtype, parts, [shards, 1])
+        )
 
     def _make_weights(self, depth: int) -> None:
         units, weight = self._num_units, functools.partial(self.add_weight, initializer=self._initializer)
-        self._kernel = weight(spelling("kernel", "W_0"), [depth + self.output_size, 4 * units])
+        self._kernel = self._in_shards("kernel", "W", [depth + self.output_size, 4 * units], self._num_unit_shards)
         self._bias = weight(spelling("bias", "B"), [4 * units], initializer=initializers.Zeros())
         for gate in "fio" if self._use_peepholes else "":
             setattr(self, f"_w_{gate}_diag", weight(spelling(f"w_{gate}_diag", f"W_{gate.upper()}_diag"), [units]))
         if self._num_proj:
-            self._proj_kernel = weight(spelling("projection/kernel", "W_P_0"), [units, self._num_proj])
+            shape = [units, self._num_proj]
+            self._proj_kernel = self._in_shards("projection/kernel", "W_P", shape, self._num_proj_shards)

@@ -123,6 +123,20 @@ def static_rnn(
     return outputs, state
 
 
+@export(*_paths("static_state_saving_rnn", "state_saving_rnn"), "contrib.rnn.static_state_saving_rnn")
+def static_state_saving_rnn(
+    cell: Any, inputs: Any, state_saver: Any, state_name: Any, sequence_length: Any = None, scope: Any = None
+) -> tuple[list[Any], Any]:
+    """`static_rnn` from the saver's state, which the last output and the state replace when they are computed."""
+    if len(names := nest.flatten(state_name)) != len(nest.flatten(cell.state_size)):
+        raise ValueError(f"state_name {state_name} needs a name for each part of a state of size {cell.state_size}")
+    start = nest.pack_sequence_as(cell.state_size, list(map(state_saver.state, names)))
+    outputs, state = static_rnn(cell, inputs, start, sequence_length=sequence_length, scope=scope)
+    with get_default_graph().control_dependencies(list(map(state_saver.save_state, names, nest.flatten(state)))):
+        outputs[-1], state = nest.map_structure(arrays.identity, [outputs[-1], state])
+    return outputs, state
+
+
 def reverse_time(sequences: Any, lengths: Any, axis: int) -> Any:
     """Flips each sequence within its length. A length beyond the padding raises InvalidArgumentError."""
     if lengths is None:
