@@ -89,7 +89,9 @@ def seed_for(y: Tensor, grad: Any) -> Gradient:
     if grad.spec.dtype is not y.spec.dtype:
         raise TypeError(f"the gradient given for {y!r} is {grad.dtype.name}, and must be {y.spec.dtype.name}")
     # TensorFlow checks no shape here, and its rules often reshape what they are given.
-    fit = arrays.reshape if y.spec.size is not None and grad.spec.size == y.spec.size else arrays.broadcast_to
+    has_more_axes = y.spec.rank is not None and (grad.spec.rank or 0) > y.spec.rank
+    has_same_size = y.spec.size is not None and grad.spec.size == y.spec.size
+    fit = arrays.reshape if has_more_axes or has_same_size else arrays.broadcast_to
     fitted: Tensor = fit(grad, arrays.shape(y))
     return fitted
 
