@@ -125,6 +125,8 @@ RECURRENT_NAMES_ARE_CAPITALIZED = Behaviour(last=(0, 12))
 DEFAULT_CELL_SCOPES_ARE_NUMBERED = Behaviour(first=(1, 5))
 LEARN_HEADS_HAVE_SCOPES = Behaviour(first=(1, 1))
 """The models of contrib.learn make their optimizers' variables in the scope of their head."""
+LEARN_COMBINES_IN_A_MODEL_FN = Behaviour(first=(1, 0))
+"""Both combined models of contrib.learn are built alike, which shows in the names of their optimizers' variables."""
 BETA_PRECEDES_GAMMA = Behaviour(last=(1, 3))
 CONV2D_IS_CONVOLUTION = Behaviour(last=(1, 7))
 """In `contrib.layers` they are one function, with one name and one entry in an argument scope."""
