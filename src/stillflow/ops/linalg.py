@@ -28,7 +28,9 @@ def _matmul_shape(a: Spec, b: Spec, *, transpose_a: bool, transpose_b: bool) -> 
 
 
 def _matmul(xp: ArrayModule, a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
-    return (a.T if transpose_a else a).dot(b.T if transpose_b else b)
+    a, b = a.T if transpose_a else a, b.T if transpose_b else b
+    # NumPy's `dot` takes a lone element for a factor, and a factor of zero hides a NaN.
+    return a @ b if 1 in (a.size, b.size) else a.dot(b)
 
 
 def _product_gradients(op_type: str, flags: tuple[str, str]) -> tuple[Any, Any]:
