@@ -38,7 +38,7 @@ def assert_as_recorded(estimator, labels, record):
 
 @pytest.mark.parametrize(
     ("release", "name"),
-    [key for key in RECORDS if "dnn" not in key[1] and "combined" not in key[1]],
+    [key for key in RECORDS if not any(word in key[1] for word in ("dnn", "combined", "both"))],
     indirect=["release"],
 )
 def test_linear_models_train_to_the_recorded_weights(release, name, tmp_path):

@@ -20,10 +20,11 @@ LEARN = ["learn_combined", "learn_dnn", "learn_linear", "learn_numbers", "learn_
 NAMES = {
     "1.15": CORE + LEARN,
     "2.0": ["linear", "dnn", "combined", "words"],
+    "0.12": ["learn_combined", "learn_both_numbers"],
     "1.0": ["learn_combined", "learn_numbers"],
 }
 # Networks start at random, so their folders are where a comparison starts.
-KEPT = ["linear", "dnn", "combined", "learn_combined", "learn_dnn"]
+KEPT = ["linear", "dnn", "combined", "learn_combined", "learn_dnn", "learn_both_numbers"]
 
 with (HERE / (RELEASE + ".jsonl")).open("w") as records:
     for name in NAMES[RELEASE]:
@@ -35,7 +36,7 @@ with (HERE / (RELEASE + ".jsonl")).open("w") as records:
             shutil.rmtree(str(kept), ignore_errors=True)
             kept.mkdir()
             prefix = Path(tf.train.latest_checkpoint(estimator.model_dir))
-            for path in prefix.parent.glob(prefix.name + ".[di]*"):
+            for path in prefix.parent.glob(prefix.name + ("" if RELEASE == "0.12" else ".[di]*")):
                 shutil.copy(str(path), str(kept))
             (kept / "checkpoint").write_text('model_checkpoint_path: "' + prefix.name + '"\n')
         records.write(json.dumps([name, plain(models.report(tf, estimator, labels))], sort_keys=True) + "\n")

@@ -63,6 +63,10 @@ def learn(tf):
             ),
             THREE,
         ),
+        "learn_both_numbers": (
+            lambda d: e.DNNLinearCombinedRegressor(d, None, wide, dnn_feature_columns=deep, dnn_hidden_units=[3]),
+            NUMBERS,
+        ),
         "learn_dnn": (
             lambda d: e.DNNRegressor([3], deep, d, optimizer="Adam", embedding_lr_multipliers={deep[1]: 0.5}),
             NUMBERS,
@@ -92,6 +96,9 @@ def report(tf, estimator, labels):
     predictions = next(iter(estimator.predict(input_fn=lambda: read()[0])))
     train(tf, estimator, labels)
     variables = {name: estimator.get_variable_value(name) for name in estimator.get_variable_names()}
+    if "linear/x/weight/Ftrl" in variables and "dnn/logits/biases/Adagrad" in variables:
+        # This model's gradients race with its updates in TensorFlow.
+        variables = {name: value if name == "global_step" else None for name, value in variables.items()}
     if any("centered" in name for name in variables):
         # TensorFlow's other variables then depend on which of two updates wins a race.
         return {"variables": {name: value if "centered" in name else None for name, value in variables.items()}}

@@ -117,6 +117,7 @@ class LearnHead:
 
 class _ClassesHead(LearnHead):
     _scope, _problem = "multi_class_head", ProblemType.CLASSIFICATION
+    loss_type = "softmax_loss"
 
     def _labels(self, labels: Any, logits: Tensor) -> Any:
         if isinstance(labels, Tensor) and labels.dtype.is_floating and self.logits_dimension > 1:

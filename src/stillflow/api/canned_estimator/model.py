@@ -9,7 +9,7 @@ from stillflow.api.canned_estimator.parts import LEARN, V2, Baseline, Linear, Ne
 from stillflow.api.estimator import calling
 from stillflow.api.train import optimizers
 from stillflow.api.train.global_step import get_or_create_global_step
-from stillflow.api.variable_scope import get_variable, variable_scope
+from stillflow.api.variable_scope import VariableScope, get_variable, variable_scope
 from stillflow.api.variables import trainable_variables
 from stillflow.core import releases
 from stillflow.core.indexed_slices import IndexedSlices
@@ -51,6 +51,12 @@ class Model(NamedTuple):
     counts_each_part: bool = False
     """A step of training adds one to the global step for each part, as contrib.learn's combined models do."""
 
+    @property
+    def _is_plain(self) -> bool:
+        """The first combined regressor has no partitioner and no variables for its rates, and counts a step once."""
+        regresses = getattr(self.head, "loss_type", None) == "squared_loss"
+        return self.is_combined and regresses and not releases.LEARN_COMBINES_IN_A_MODEL_FN
+
     def __call__(self, features: Any, labels: Any, mode: str) -> Any:
         front, is_alone = self.parts[0].front, len(self.parts) == 1
         if not isinstance(features, Mapping):
@@ -60,7 +66,9 @@ class Model(NamedTuple):
         logits, scopes = [], []
         for part in self.parts:
             with variable_scope(
-                part.name, partitioner=part.partitioner(), auxiliary_name_scope=front is not V2
+                part.name,
+                partitioner=None if self._is_plain else part.partitioner(),
+                auxiliary_name_scope=front is not V2,
             ) as scope:
                 logits.append(part.logits(features, self.head.logits_dimension, mode))
                 if isinstance(part, Linear) and self.is_combined:
@@ -87,14 +95,16 @@ class Model(NamedTuple):
 
     def _train_op(self, loss: Tensor, features: Any, labels: Any) -> Any:
         global_step = get_or_create_global_step()
-        counts = len(self.parts) == 1 or self.counts_each_part
+        counts = len(self.parts) == 1 or (self.counts_each_part and not self._is_plain)
         steps, counted = [], False
         for part in self.parts:
             with contextlib.ExitStack() as stack:
                 rate: Any = part.rate(not self.is_combined)
-                if part.front is LEARN and (self.is_combined or isinstance(part, Network)):
+                if part.front is LEARN and (self.is_combined or isinstance(part, Network)) and not self._is_plain:
                     stack.enter_context(variable_scope(part.name))
                     rate = get_variable("learning_rate", [], initializer=initializers.Constant(rate), trainable=False)
+                    if isinstance(part, Linear) and not releases.LEARN_COMBINES_IN_A_MODEL_FN:
+                        stack.enter_context(variable_scope(VariableScope(False, f"{part.name}_1")))
                 optimizer = _optimizer(part.optimizer or "Ftrl", rate, part.front)
                 if hasattr(optimizer, "get_train_step"):
                     return self._solver_step(optimizer, features, labels, global_step)
