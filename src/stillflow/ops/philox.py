@@ -14,6 +14,7 @@ from stillflow.core.spec import Array, ArrayModule
 BLOCKS_PER_VALUE = 256
 """A run reserves this many blocks for each value that it returns."""
 
+BLOCKS_AT_ONCE = 256
 _LOW = np.uint64(0xFFFFFFFF)
 _HALF = np.uint64(32)
 _MULTIPLIERS = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
@@ -85,3 +86,19 @@ def normal(xp: ArrayModule, bits: Array, dtype: Any) -> Array:
     radius = xp.sqrt(-2 * xp.log(xp.maximum(u[..., 0::2], 1e-7).astype(exact)).astype(u.dtype))
     angle = (u[..., 1::2].astype(np.float64) * (2 * math.pi)).astype(u.dtype).astype(exact)
     return xp.stack([radius * wave(angle).astype(u.dtype) for wave in (xp.sin, xp.cos)], -1).reshape(u.shape)
+
+
+class Draws:
+    """The 32-bit words of a random stream, in any portions."""
+
+    def __init__(self, seed: int, seed2: int) -> None:
+        self._stream, self._words = start(seed, seed2), np.empty(0, np.int64)
+        self.is_seeded = bool(seed or seed2)
+
+    def take(self, count: int) -> Array:
+        if (missing := count - len(self._words)) > 0:
+            blocks = max(-(-missing // 4), BLOCKS_AT_ONCE)
+            self._words = np.concatenate([self._words, words(np, self._stream, 4 * blocks)])
+            self._stream = advance(self._stream, blocks)
+        taken, self._words = self._words[:count], self._words[count:]
+        return taken

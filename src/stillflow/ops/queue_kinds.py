@@ -7,10 +7,8 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
-
-import numpy as np
 
 from stillflow.core import errors
 from stillflow.ops import philox, resources
@@ -19,7 +17,6 @@ Element = tuple[Any, ...]
 
 _SECONDS_BEFORE_A_HINT = 3
 _READ_AHEAD = 256
-_WORDS_AT_ONCE = 1024
 
 
 class Turn:
@@ -247,12 +244,12 @@ class ShuffleQueue(Queue):
         if not 0 <= min_after_dequeue < self.capacity:
             reason = f"min_after_dequeue must be from 0 to below the capacity {self.capacity}, not {min_after_dequeue}"
             raise errors.InvalidArgumentError(None, None, reason)
-        self.elements, self.reserve, self._words = [], min_after_dequeue, _words(seed, seed2)
+        self.elements, self.reserve, self._draws = [], min_after_dequeue, philox.Draws(seed, seed2)
         self._target: float = min_after_dequeue
 
     def _remove(self, count: int) -> list[Element]:
         elements, chosen = self.elements, []
-        for word in itertools.islice(self._words, count):
+        for word in self._draws.take(count).tolist():
             chosen.append(elements[place := word % len(elements)])
             elements[place] = elements[-1]
             elements.pop()
@@ -265,12 +262,6 @@ class ShuffleQueue(Queue):
         """A fuller queue mixes better, and filling it all at once would hold up the first step."""
         self._target = min(self._target + 4 * count, self.capacity)
         return self._target + count if len(self.elements) < max(self._target - _READ_AHEAD, self.reserve + count) else 0
-
-
-def _words(seed: int, seed2: int) -> Iterator[int]:
-    stream = philox.start(seed, seed2)
-    streams = (philox.advance(stream, block) for block in itertools.count(0, _WORDS_AT_ONCE // 4))
-    return itertools.chain.from_iterable(philox.words(np, part, _WORDS_AT_ONCE).tolist() for part in streams)
 
 
 class PriorityQueue(Queue):

@@ -9,27 +9,10 @@ from stillflow.core import releases
 from stillflow.core.errors import OpError
 from stillflow.core.spec import Array
 from stillflow.ops import philox
+from stillflow.ops.philox import Draws
 from stillflow.pipelines import chunks, sequencing
 from stillflow.pipelines.chunks import Chunk, Stream, Uneven
 from stillflow.pipelines.recipes import INFINITE, Recipe, Run
-
-_BLOCKS_AT_ONCE = 256
-
-
-class Draws:
-    """The 32-bit words of a random stream, in any portions."""
-
-    def __init__(self, seed: int, seed2: int) -> None:
-        self._stream, self._words = philox.start(seed, seed2), np.empty(0, np.int64)
-        self.is_seeded = bool(seed or seed2)
-
-    def take(self, count: int) -> Array:
-        if (missing := count - len(self._words)) > 0:
-            blocks = max(-(-missing // 4), _BLOCKS_AT_ONCE)
-            self._words = np.concatenate([self._words, philox.words(np, self._stream, 4 * blocks)])
-            self._stream = philox.advance(self._stream, blocks)
-        words, self._words = self._words[:count], self._words[count:]
-        return words
 
 
 def _draw(order: list[int], first: int, count: int, size: int, draws: Draws) -> list[int]:
@@ -160,6 +143,6 @@ def random_numbers(seed: int, seed2: int) -> Recipe:
     def stream(run: Run) -> Stream:
         draws = Draws(seed, seed2)
         while True:
-            yield chunks.unplaced(draws.take(4 * _BLOCKS_AT_ONCE))
+            yield chunks.unplaced(draws.take(4 * philox.BLOCKS_AT_ONCE))
 
     return Recipe(stream, INFINITE)
