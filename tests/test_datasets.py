@@ -252,3 +252,23 @@ def test_the_columns_of_pandas_become_tensors():
 def test_a_missing_value_names_its_column_and_row(value, dtype):
     with pytest.raises(TypeError, match="column 'city' has no value in row 1"):
         Dataset.from_tensor_slices(dict(pd.DataFrame({"city": pd.Series([value, None], dtype=dtype)})))
+
+
+def test_old_line_ends_are_read_and_another_delimiter_or_encoding_is_named(tmp_path):
+    (path := tmp_path / "people.csv").write_bytes(b"age;job\r39;clerk\r")
+    assert elements(tf.data.TextLineDataset(str(path))) == [b"age;job", b"39;clerk"]
+    assert "seems to be ';'" in elements(tf.data.experimental.CsvDataset(str(path), [[""], [""]]))[0]
+    with pytest.raises(ValueError, match="seems to be ';': pass it as field_delim"):
+        tf.data.experimental.make_csv_dataset(str(path), 2)
+    with pytest.raises(ValueError, match="seems to be ';': save it with commas"):
+        tf.contrib.learn.datasets.base.load_csv_without_header(path, int, float)
+    path.write_text("age,job\n", "utf-16")
+    assert "UTF-16" in elements(tf.data.TextLineDataset(str(path)))[0]
+
+
+@pytest.mark.parametrize("initial", [None, [0.8, 0.2]])
+def test_resampling_reaches_the_target_shares(initial):
+    resample = tf.data.experimental.rejection_resample(lambda n, _: n % 5 // 4, [0.5, 0.5], initial, seed=1)
+    ((classes, (numbers, _)),) = elements(Dataset.range(1000).enumerate().apply(resample).batch(1000))
+    assert np.array_equal(classes, numbers % 5 // 4) and len(classes) > 350
+    assert classes.mean() == pytest.approx(0.5, abs=0.08)

@@ -28,6 +28,12 @@ def _shape(records: Spec, *defaults: Spec, field_delim: str, select_cols: Sequen
     return [Spec(default.dtype, records.dims) for default in defaults]
 
 
+def other_delimiter(record: str, delimiter: str, advice: str = "pass it as field_delim") -> str:
+    """What to add to a complaint about a record that another common delimiter would split into more fields."""
+    likely = max(delimiter, ",", ";", "\t", "|", key=record.count)
+    return "" if likely == delimiter else f"; the delimiter seems to be {likely!r}: {advice}"
+
+
 def _careful_fields(record: bytes, number: int, delimiter: bytes, quotes: bool, most: int | None) -> list[bytes]:
     """The fields of a record that may have quotes or line breaks. What follows the first `most` is not looked at."""
     mark = re.escape(delimiter)
@@ -66,7 +72,8 @@ def _columns(
     for number, record in enumerate(records):
         row = record.split(delimiter) if is_plain(record) else _careful_fields(record, number, delimiter, quotes, most)
         if len(row) < most if most else len(row) != count:
-            raise ValueError(f"record {number} has {len(row)} fields where {most or count} are needed: {shown(record)}")
+            found = shown(record) + other_delimiter(record.decode("latin-1"), delimiter.decode("latin-1"))
+            raise ValueError(f"record {number} has {len(row)} fields where {most or count} are needed: {found}")
         rows.append([row[column] for column in selected] if selected else row)
     return list(zip(*rows, strict=True)) or [()] * count
 

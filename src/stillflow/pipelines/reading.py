@@ -1,5 +1,6 @@
 """The datasets that come from files. Each file is read a piece at a time."""
 
+import codecs
 import functools
 import os
 import zlib
@@ -17,7 +18,6 @@ from stillflow.pipelines.chunks import Chunk, Stream, invalid
 from stillflow.pipelines.recipes import Recipe, Run
 
 _READ_SIZE = 1 << 18
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
 def strings(items: list[bytes]) -> Array:
@@ -65,16 +65,21 @@ def file_pieces(path: str, bits: int | None) -> Iterator[bytes]:
 
 
 def whole_lines(path: str, bits: int | None) -> Iterator[bytes]:
-    """A text file in pieces that each end with a line. An editor's byte order mark is no part of the first."""
-    held, mark = list[bytes](), _BYTE_ORDER_MARK
+    """A text file in pieces that each end with a line. An editor's byte order mark is no part of the first.
+
+    In a file without line feeds, carriage returns end the lines.
+    """
+    held, mark = list[bytes](), codecs.BOM_UTF8
     for piece in file_pieces(path, bits):
+        if mark and not held and piece.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise invalid(f"{path} is in UTF-16; save it as UTF-8")
         text, end, rest = piece.rpartition(b"\n")
         if end:
             yield b"".join([*held, text, end]).removeprefix(mark)
             held, mark = [], b""
         held.append(rest)
     if last := b"".join(held).removeprefix(mark):
-        yield last
+        yield last.replace(b"\r", b"\n") if mark else last
 
 
 def split_lines(text: bytes) -> list[bytes]:

@@ -89,11 +89,12 @@ def in_order(
     items: Iterator[Any], work: Callable[[Any], Any], run: Run, threads: int, depth: Callable[[], int]
 ) -> Iterator[Any]:
     """What `work` makes of each item. Once that proves slow, threads keep `depth()` results ahead of the reader."""
-    spent, start = 0.0, 0.0
+    spent, longest, start = 0.0, 0.0, 0.0
     for count, value in enumerate(map(work, items)):
-        spent += time.perf_counter() - start if count else 0  # The first one prepares programs.
+        seconds = time.perf_counter() - start if count else 0  # The first one prepares programs.
+        spent, longest = spent + seconds, max(longest, seconds)  # The longest may be the machine's doing.
         yield value
-        if count >= _TRIALS and spent > count * _SLOW and run.calls_python.is_set():
+        if count >= _TRIALS and spent - longest > count * _SLOW and run.calls_python.is_set():
             break
         start = time.perf_counter()
     else:

@@ -32,6 +32,7 @@ from stillflow.pipelines import batching, mapping, recipes, sequencing, shufflin
 _T = TypeVar("_T")
 Transformation = Callable[[Dataset], Dataset]
 _NUMBER = TensorSpec([], dtypes.int64)
+_PRIOR_COUNT = 10
 
 publish(recipes.INFINITE, "data.experimental.INFINITE_CARDINALITY")
 publish(recipes.UNKNOWN, "data.experimental.UNKNOWN_CARDINALITY")
@@ -85,6 +86,35 @@ def sample_from_datasets(datasets: Sequence[Dataset], weights: Any = None, seed:
         return reductions.reduce_sum(math.cast(below, dtypes.int64))
 
     return choose_from_datasets(datasets, Dataset.zip((weights, RandomDataset(seed))).map(choice))
+
+
+@experimental
+def rejection_resample(class_func: Any, target_dist: Any, initial_dist: Any = None, seed: Any = None) -> Transformation:
+    """Pairs of a class and an element, with so many left out that the classes have the target's shares.
+
+    Without `initial_dist`, their shares in the input are estimated as it is read.
+    """
+
+    def transform(dataset: Dataset) -> Dataset:
+        target, classify = math.cast(target_dist, dtypes.float64), converted(class_func)
+        pairs = dataset.map(lambda *x: (classify(*x), x if type(dataset.element_spec) is tuple else x[0]))
+
+        def judged(counts: Any, item: Any) -> Any:
+            pair, word = item
+            if initial_dist is None:
+                counts += indexing.one_hot(pair[0], arrays.size(target), dtype=dtypes.float64)
+            ratios = math.div_no_nan(target, counts)
+            chance = indexing.gather(ratios, pair[0]) / reductions.reduce_max(ratios)
+            return counts, (pair, math.cast(word, dtypes.float64) * 2.0**-32 < chance)
+
+        drawn = Dataset.zip((pairs, RandomDataset(seed)))
+        if initial_dist is None:
+            drawn = drawn.apply(scan(target * 0 + _PRIOR_COUNT, judged))
+        else:
+            drawn = drawn.map(lambda *item: judged(math.cast(initial_dist, dtypes.float64), item)[1])
+        return drawn.filter(lambda pair, is_kept: is_kept).map(lambda pair, is_kept: pair)
+
+    return transform
 
 
 # Other spellings of the methods

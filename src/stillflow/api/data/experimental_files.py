@@ -22,6 +22,7 @@ from stillflow.core import dtypes
 from stillflow.core.apply import convert
 from stillflow.core.graph import get_default_graph
 from stillflow.formats import files
+from stillflow.ops.csv import other_delimiter
 from stillflow.ops.numerals import numbers
 from stillflow.pipelines import chunks, csv_files, reading
 from stillflow.pipelines.chunks import Reader, Stream
@@ -133,18 +134,21 @@ def make_csv_dataset(
         column_names = next(rows(paths[0]), None)
         if odd := [path for path in paths if column_names is None or next(rows(path), None) != column_names]:
             raise ValueError(f"{odd[0]} is empty, or has another header than {paths[0]}")
+        if len(column_names or ()) == 1 and (hint := other_delimiter("".join(column_names or ()), field_delim)):
+            raise ValueError(f"the header of {paths[0]} has one column{hint}")
     titles = list(column_names or ())
     if len(set(titles)) < len(titles):
         raise ValueError(f"the columns {titles} have a name twice")
     selected = list(range(len(titles))) if select_columns is None else _selection(select_columns, titles)
     names = [titles[column] for column in selected]
     if column_defaults is None:
-        every = ((path, row) for path in paths for row in itertools.islice(rows(path), header, None))
+        every = ((path, *pair) for path in paths for pair in itertools.islice(enumerate(rows(path), 1), header, None))
         sample = list(itertools.islice(every, num_rows_for_inference))
-        for path, row in sample:
+        for path, number, row in sample:
             if len(row) != len(titles):
-                raise ValueError(f"{path} has a record of {len(row)} fields where {len(titles)} are needed: {row}")
-        column_defaults = [_default_for([row[column] for _, row in sample], na_value) for column in selected]
+                found = f"{row}{other_delimiter(field_delim.join(row), field_delim)}"
+                raise ValueError(f"{path}, row {number} has {len(row)} fields where {len(titles)} are needed: {found}")
+        column_defaults = [_default_for([row[column] for *_, row in sample], na_value) for column in selected]
     if len(column_defaults) != len(names):
         raise ValueError(f"there are {len(column_defaults)} column_defaults for the {len(names)} columns {names}")
     if label_name is not None and label_name not in names:

@@ -15,6 +15,7 @@ from stillflow.api.namespace import export, publish
 from stillflow.core.errors import UnsupportedError
 from stillflow.core.spec import Array
 from stillflow.formats import atomic
+from stillflow.ops.csv import other_delimiter
 
 _PACKAGES = "contrib.learn.datasets", "contrib.learn.python.learn.datasets"
 _Row = tuple[int, list[str]]
@@ -47,6 +48,8 @@ def _rows(path: str) -> list[_Row]:
         raise ValueError(f"{path} is not a CSV file in UTF-8: {error}") from None
     if not rows:
         raise ValueError(f"{path} has no rows")
+    if hint := other_delimiter(",".join(rows[-1][1]), ",", "save it with commas, and with points in its numbers"):
+        raise ValueError(f"{path}, row {rows[-1][0]}{hint}")
     return rows
 
 
