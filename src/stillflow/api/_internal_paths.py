@@ -53,6 +53,7 @@ train         python.training.{adadelta,adagrad,adam,ftrl,gradient_descent,momen
 train         python.training.{input,coordinator,queue_runner,queue_runner_impl,supervisor,session_manager}
 train         python.training.{basic_session_run_hooks,session_run_hook,monitored_session,learning_rate_decay}
 train         python.training.{device_setter,server_lib,checkpoint_utils,summary_io} python.summary.summary_iterator
+train         python.training.warm_starting_util
 keras         python.keras python.keras._impl.keras contrib.keras contrib.keras.{api,python}.keras
 keras.layers  python.keras.layers.{core,convolutional,recurrent,normalization,pooling,embeddings,merge,wrappers}
 keras.layers  python.keras.layers.{advanced_activations,noise} python.keras.engine
@@ -79,6 +80,7 @@ contrib.metrics contrib.metrics.python.ops.{metric_ops,confusion_matrix_ops}
 contrib.seq2seq contrib.seq2seq.python.ops.{attention_wrapper,basic_decoder,beam_search_decoder,beam_search_ops}
 contrib.seq2seq contrib.seq2seq.python.ops.{decoder,helper,loss,seq2seq,decoder_fn,attention_decoder_fn}
 contrib.legacy_seq2seq contrib.legacy_seq2seq.python.ops.seq2seq
+contrib.learn.io contrib.learn.python.learn.learn_io.{numpy_io,pandas_io,generator_io}
 contrib.crf   contrib.crf.python.ops.crf
 contrib.eager contrib.eager.python.tfe
 """

@@ -31,7 +31,7 @@ _NO_STRINGS = np.empty(0, object)
 
 
 def _paths(name: str) -> list[str]:
-    return [name, f"io.{name}", f"python.ops.parsing_ops.{name}"]
+    return [name, f"io.{name}"]
 
 
 @export(*_paths("FixedLenFeature"))
@@ -236,7 +236,7 @@ def parse_single_sequence_example(
         return context.results(outputs), lists.results(outputs)
 
 
-@export("io.parse_sequence_example", "python.ops.parsing_ops.parse_sequence_example")
+@export("io.parse_sequence_example")
 def parse_sequence_example(
     serialized: TensorLike,
     context_features: Parsed | None = None,

@@ -98,7 +98,7 @@ def _check_type(name: str, value: Any, kind: Any) -> None:
         raise TypeError(f"{name} must be a {kind.__name__}, not a value of type {type(value).__name__}")
 
 
-@export("train.export_meta_graph", "python.training.saver.export_meta_graph")
+@export("train.export_meta_graph")
 def export_meta_graph(
     filename: Any = None,
     meta_info_def: Any = None,

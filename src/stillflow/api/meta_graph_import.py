@@ -34,7 +34,7 @@ def read_meta_graph_file(filename: Any) -> Any:
     return message
 
 
-@export("train.import_meta_graph", "python.training.saver.import_meta_graph")
+@export("train.import_meta_graph")
 def import_meta_graph(
     meta_graph_or_file: Any,
     clear_devices: bool = False,

@@ -20,8 +20,8 @@ from stillflow.ops.shaping import zero
 
 _T = TypeVar("_T")
 
-publish(SparseTensor, "SparseTensor", "sparse.SparseTensor", "python.framework.sparse_tensor.SparseTensor")
-publish(SparseTensorValue, "SparseTensorValue", "python.framework.sparse_tensor.SparseTensorValue")
+publish(SparseTensor, "SparseTensor", "sparse.SparseTensor")
+publish(SparseTensorValue, "SparseTensorValue")
 
 
 def export_sparse(name: str) -> Callable[[_T], _T]:

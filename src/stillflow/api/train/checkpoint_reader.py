@@ -24,11 +24,11 @@ from stillflow.formats.checkpoints.reader import Reader
 from stillflow.formats.checkpoints.reading import open_checkpoint
 from stillflow.formats.files import local
 
-_HOMES = "train", "pywrap_tensorflow", "python.pywrap_tensorflow", "python.training.training"
+_HOMES = "train", "pywrap_tensorflow", "python.pywrap_tensorflow"
 
 
 def _paths(name: str) -> tuple[str, ...]:
-    return f"train.{name}", f"contrib.framework.{name}", f"python.training.checkpoint_utils.{name}"
+    return f"train.{name}", f"contrib.framework.{name}"
 
 
 def _text(name: str | bytes) -> str:

@@ -16,35 +16,31 @@ from stillflow.formats.files import local
 publish(state.CheckpointState, "python.training.checkpoint_state_pb2.CheckpointState")
 
 
-def _paths(name: str) -> tuple[str, ...]:
-    return f"train.{name}", f"python.training.saver.{name}", f"python.training.checkpoint_management.{name}"
-
-
-@export(*_paths("get_checkpoint_state"))
+@export("train.get_checkpoint_state")
 def get_checkpoint_state(checkpoint_dir: Any, latest_filename: str | None = None) -> Any:
     """The `CheckpointState` that lists a folder's checkpoints, or None."""
     return state.read(local(checkpoint_dir), latest_filename)
 
 
-@export(*_paths("latest_checkpoint"))
+@export("train.latest_checkpoint")
 def latest_checkpoint(checkpoint_dir: Any, latest_filename: str | None = None) -> str | None:
     """The name of the newest checkpoint in a folder, or None."""
     return state.latest(local(checkpoint_dir), latest_filename)
 
 
-@export(*_paths("checkpoint_exists"))
+@export("train.checkpoint_exists")
 def checkpoint_exists(checkpoint_prefix: Any) -> bool:
     """Whether there is a checkpoint of this name, in either format."""
     return files.exists(local(checkpoint_prefix))
 
 
-@export(*_paths("get_checkpoint_mtimes"))
+@export("train.get_checkpoint_mtimes")
 def get_checkpoint_mtimes(checkpoint_prefixes: Iterable[Any]) -> list[float]:
     """When each of the checkpoints that exist was written."""
     return [when for prefix in checkpoint_prefixes if (when := files.modified(local(prefix))) is not None]
 
 
-@export(*_paths("remove_checkpoint"))
+@export("train.remove_checkpoint")
 def remove_checkpoint(
     checkpoint_prefix: Any, checkpoint_format_version: int = SaverDef.V2, meta_graph_suffix: str = "meta"
 ) -> None:
@@ -67,7 +63,7 @@ def place(path: str) -> str:
     return os.path.normcase(os.path.join(os.path.realpath(folder), name))
 
 
-@export(*_paths("generate_checkpoint_state_proto"))
+@export("train.generate_checkpoint_state_proto")
 def generate_checkpoint_state_proto(
     save_dir: Any,
     model_checkpoint_path: Any,
@@ -102,7 +98,7 @@ def write_state(
     state.write(folder, generate_checkpoint_state_proto("." if relative else folder, newest, paths, *times), name)
 
 
-@export(*_paths("update_checkpoint_state"))
+@export("train.update_checkpoint_state")
 def update_checkpoint_state(
     save_dir: Any,
     model_checkpoint_path: Any,

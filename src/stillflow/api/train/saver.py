@@ -94,7 +94,7 @@ def handles_by_name(var_list: Any) -> dict[transfer.Key, Tensor]:
     return dict(sorted(handles.items()))
 
 
-@export("train.Saver", "python.training.saver.Saver")
+@export("train.Saver")
 class Saver:
     """Saves variables to checkpoints and restores them, and deletes the older checkpoints that it has written."""
 

@@ -119,7 +119,7 @@ def _remap(checkpoint: Any, key: str, parts: list[Variable], info: VocabInfo) ->
             )
 
 
-@export("train.warm_start", "python.training.warm_starting_util.warm_start")
+@export("train.warm_start")
 def warm_start(
     ckpt_to_initialize_from: Any,
     vars_to_warm_start: Any = ".*",
