@@ -232,3 +232,9 @@ def test_a_learner_has_parameters_and_takes_part_in_experiments(tmp_path):
     experiment = tf.contrib.learn.Experiment(model, input_fn, input_fn, train_steps=3, eval_steps=1)
     first, (last, _) = experiment.test(), experiment.local_run()
     assert (first["global_step"], last["global_step"], last["loss"]) == (1, 3, first["loss"])
+
+
+def test_an_input_from_another_graph_is_named(tmp_path):
+    rows = tf.data.Dataset.from_tensors(({"x": X}, Y))
+    with pytest.raises(ValueError, match="build it in input_fn"):
+        estimator(tf, tmp_path).train(lambda: rows)

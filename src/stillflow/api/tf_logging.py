@@ -68,6 +68,13 @@ def log_first_n(level: int, msg: Any, n: int, *args: Any) -> None:
         get_logger().log(level, msg, *args, stacklevel=2)
 
 
+@export("logging.flush")
+def flush() -> None:
+    """Writes out what the logger's handlers hold."""
+    for handler in get_logger().handlers:
+        handler.flush()
+
+
 @export("logging.set_verbosity")
 def set_verbosity(v: int | str) -> None:
     """Sets the lowest level that is logged."""

@@ -393,6 +393,46 @@ def goes_on_with(tf, folder):
     return model.evaluate(batches(tf)), weights(model.train(batches(tf))), steps_saved(tf, folder)
 
 
+@scenario(ON_1_15)
+def several_heads(tf, folder):
+    more = tf.contrib.estimator
+    head = more.multi_head([more.binary_classification_head(name="a"), more.regression_head(name="b")], [1.0, 0.5])
+    model = tf.estimator.LinearEstimator(head, [tf.feature_column.numeric_column("x", 2)], folder)
+    read = batches(tf, labels={"a": Y, "b": X[:, 0]})
+    first = next(model.train(read).predict(read))
+    signatures, found = served(tf, model.export_saved_model(folder, receiver(tf)), "predict", x=X[:1])
+    return model.evaluate(read), {" ".join(key): first[key] for key in first}, signatures, found
+
+
+@scenario(ON_1_15)
+def one_tower_on_a_generator(tf, folder):
+    def model_fn(features, labels, mode):
+        logits = tf.layers.dense(features["x"], 2, kernel_initializer=tf.zeros_initializer())
+        loss = tf.losses.sparse_softmax_cross_entropy(labels, logits)
+        optimizer = tf.contrib.estimator.TowerOptimizer(tf.train.GradientDescentOptimizer(0.5))
+        return tf.estimator.EstimatorSpec(mode, None, loss, optimizer.minimize(loss, tf.train.get_global_step()))
+
+    def rows():
+        for x, y in zip(X, Y):
+            yield {"x": x, "y": y}
+
+    read = tf.contrib.learn.io.generator_input_fn(rows, "y", 3, None, shuffle=False)
+    model = tf.estimator.Estimator(tf.contrib.estimator.replicate_model_fn(model_fn), folder)
+    text = tf.contrib.learn.preprocessing.ByteProcessor(4)
+    codes = list(text.fit_transform(["é", "longer"]))
+    return model.train(read, steps=4).evaluate(read, 2), codes, list(text.reverse(codes))
+
+
+@scenario(ON_BOTH)
+def keras_metrics(tf, folder):
+    def more(labels, predictions):
+        metric = tf.keras.metrics.MeanAbsoluteError()
+        metric.update_state(labels, predictions["probabilities"][:, 1])
+        return {"error": metric}
+
+    return tf.estimator.add_metrics(estimator(tf, folder), more).train(batches(tf)).evaluate(batches(tf))
+
+
 def plain(value):
     if isinstance(value, (np.ndarray, np.generic)):
         return plain(value.tolist())

@@ -139,16 +139,21 @@ class Head:
                 metrics = {"average_loss": means.mean(each, weights), **self._metrics(labels, predictions, weights)}
                 metrics |= {key: means.mean(value) for key, value in extras.items()}
                 return EstimatorSpec(mode, predictions, loss, None, {self._key(k): v for k, v in metrics.items()})
-            if (optimizer is None) == (train_op_fn is None):
-                raise ValueError("training needs one of optimizer and train_op_fn")
-            step = train_op_fn(loss) if train_op_fn else _minimize(optimizer, loss, trainable_variables)
-            updates = framework.get_collection(framework.GraphKeys.UPDATE_OPS) if update_ops is None else update_ops
+            step = training_step(loss, optimizer, train_op_fn, trainable_variables, update_ops)
             if self._reduction == SUM:
                 extras["average_loss"] = math.divide(*arithmetic.sum_and_count(each, weights))
         with framework.name_scope(""):
             for key, value in {"loss": loss, **extras}.items():
                 summary.scalar(self._key(key), value)
-        return EstimatorSpec(mode, predictions, loss, framework.group(step, *updates) if updates else step)
+        return EstimatorSpec(mode, predictions, loss, step)
+
+
+def training_step(loss: Tensor, optimizer: Any, train_op_fn: Any, variables: Any, update_ops: Any) -> Any:
+    if (optimizer is None) == (train_op_fn is None):
+        raise ValueError("training needs one of optimizer and train_op_fn")
+    step = train_op_fn(loss) if train_op_fn else _minimize(optimizer, loss, variables)
+    updates = framework.get_collection(framework.GraphKeys.UPDATE_OPS) if update_ops is None else update_ops
+    return framework.group(step, *updates) if updates else step
 
 
 def _minimize(optimizer: Any, loss: Tensor, variables: Any) -> Any:

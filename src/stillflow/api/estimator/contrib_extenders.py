@@ -4,11 +4,12 @@ import tempfile
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from stillflow.api.arguments import refuse
 from stillflow.api.clipping import clip_by_global_norm
 from stillflow.api.estimator import calling
 from stillflow.api.estimator.estimator import Estimator
 from stillflow.api.estimator.export_outputs import PredictOutput
-from stillflow.api.estimator.spec import ModeKeys
+from stillflow.api.estimator.spec import EstimatorSpec, ModeKeys
 from stillflow.api.io_parse_example import FixedLenFeature
 from stillflow.api.namespace import export
 from stillflow.api.sparse.conversion import to_dense
@@ -35,7 +36,7 @@ def add_metrics(estimator: Estimator, metric_fn: Callable[..., Any]) -> Estimato
 
     def add(spec: Any, features: Any, labels: Any, config: Any) -> Any:
         more = calling.call(metric_fn, features=features, labels=labels, predictions=spec.predictions, config=config)
-        return spec._replace(eval_metric_ops={**spec.eval_metric_ops, **more})
+        return EstimatorSpec(**spec._asdict() | {"eval_metric_ops": {**spec.eval_metric_ops, **more}})
 
     return _extended(estimator, ModeKeys.EVAL, add)
 
@@ -120,6 +121,22 @@ class _Clipping(WrappedOptimizer):
 def clip_gradients_by_norm(optimizer: Optimizer, clip_norm: Any) -> Optimizer:
     """An optimizer that clips the gradients by their global norm before it applies them."""
     return _Clipping(optimizer, clip_norm)
+
+
+@export("contrib.estimator.replicate_model_fn")
+def replicate_model_fn(model_fn: Any, loss_reduction: Any = None, devices: Any = None) -> Any:
+    """The model function, as one tower. `loss_reduction` says how to combine the losses of several."""
+    refuse(devices=devices if devices and len(devices) > 1 else None)
+    return model_fn
+
+
+@export("contrib.estimator.TowerOptimizer")
+class TowerOptimizer(WrappedOptimizer):
+    """The optimizer of a model with one tower."""
+
+    def __init__(self, optimizer_or_optimizer_fn: Any) -> None:
+        inner = optimizer_or_optimizer_fn() if callable(optimizer_or_optimizer_fn) else optimizer_or_optimizer_fn
+        super().__init__(inner, inner.get_name())
 
 
 @export("estimator.regressor_parse_example_spec")

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from stillflow.api.arguments import counting
+from stillflow.api.arguments import as_list, counting, refuse
 from stillflow.api.estimator import inputs
 from stillflow.api.estimator.contrib_learn_spec import paths
 from stillflow.api.namespace import export
+from stillflow.core import dtypes
 from stillflow.core.arrays import constant_array
 from stillflow.core.graph import Graph
 from stillflow.core.operand import Symbolic
@@ -109,6 +110,37 @@ def as_input_fn(x: Any, y: Any, input_fn: Any, batch_size: int | None, is_traini
             return inputs.regrouped(inputs.batches_of(arrays, lambda: _rows(length, size or length, is_training)), x, y)
 
     return from_arrays
+
+
+@export("contrib.learn.io.generator_input_fn")
+def generator_input_fn(
+    x: Callable[[], Iterator[Mapping[str, Any]]],
+    target_key: Any = None,
+    batch_size: int = 128,
+    num_epochs: int | None = 1,
+    shuffle: bool = True,
+    queue_capacity: int = 1000,
+    num_threads: int = 1,
+    pad_value: Any = None,
+) -> Callable[[], Any]:
+    """An input function for batches of the dictionaries that `x()` yields. The target keys are the labels."""
+    refuse(pad_value=pad_value)
+
+    def input_fn() -> Any:
+        from stillflow.api.data.dataset import Dataset
+
+        if not isinstance(first := next(x(), None), Mapping):
+            raise TypeError(f"x() must yield dictionaries, but began with {first!r}")
+        arrays = {key: constant_array(np.asarray(value)) for key, value in first.items()}
+        types, shapes = {k: dtypes.of(a) for k, a in arrays.items()}, {k: a.shape for k, a in arrays.items()}
+        rows = Dataset.from_generator(x, types, shapes).repeat(num_epochs).repeat(num_threads)
+        batch = (
+            (rows.shuffle(queue_capacity) if shuffle else rows).batch(batch_size).make_one_shot_iterator().get_next()
+        )
+        labels = {key: batch.pop(key) for key in ([] if target_key is None else as_list(target_key))}
+        return (batch, labels if len(labels) > 1 else labels.popitem()[1]) if labels else batch
+
+    return input_fn
 
 
 @export(*paths("estimators.estimator", "infer_real_valued_columns_from_input_fn"))

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from stillflow.api import framework, summary, tf_logging
+from stillflow.api import framework, nest, summary, tf_logging
 from stillflow.api.arguments import counting
 from stillflow.api.estimator import calling, results
 from stillflow.api.estimator.run_config import RunConfig
@@ -26,6 +26,7 @@ from stillflow.api.train.session_run_hook import SessionRunHook, global_step_rea
 from stillflow.core import releases
 from stillflow.core.errors import OutOfRangeError
 from stillflow.core.graph import Graph, get_default_graph
+from stillflow.core.tensor import Tensor
 
 InputFn = Callable[..., Any]
 
@@ -149,6 +150,11 @@ class Engine:
         if not callable(input_fn):
             raise TypeError(f"input_fn must be a function that builds the input, not {input_fn!r}")
         found, hooks = self._call_input_fn(input_fn, mode), []
+        for part in nest.flatten(getattr(found, "_variant_tensor", found)):
+            if isinstance(part, Tensor) and part.graph is not get_default_graph() and not part.graph.is_eager:
+                raise ValueError(
+                    f"{part.name!r} belongs to another graph: every call has its own, so build it in input_fn"
+                )
         if hasattr(found, "element_spec") and hasattr(found, "batch"):  # Asking so spares others the import of tf.data.
             from stillflow.api.data.iterators import make_initializable_iterator
 

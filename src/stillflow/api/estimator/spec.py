@@ -4,7 +4,7 @@ import collections
 from collections.abc import Mapping
 from typing import Any, Self
 
-from stillflow.api import arrays, nest
+from stillflow.api import arrays, framework, nest
 from stillflow.api.estimator.export_outputs import ExportOutput, PredictOutput, named_tensors
 from stillflow.api.namespace import export
 from stillflow.api.saved_model.constants import DEFAULT_SIGNATURE
@@ -44,14 +44,25 @@ def _scalar(loss: Any) -> Any:
     return loss if loss.shape.ndims == 0 else arrays.reshape(loss, [])
 
 
-def _check_metrics(metrics: Any) -> None:
+def _pair(name: str, metric: Any) -> Any:
+    """The value and the update of a Keras metric. Anything else passes."""
+    if not hasattr(metric, "update_state"):
+        return metric
+    if not metric.updates:
+        raise ValueError(f"the metric {name!r} has seen no batch: call its update_state first")
+    return metric.result(), framework.group(*metric.updates)
+
+
+def _checked_metrics(metrics: Any) -> dict[str, Any]:
     if not isinstance(metrics, Mapping):
         raise TypeError(f"eval_metric_ops must be a dictionary, not {metrics!r}")
-    for name, pair in metrics.items():
+    pairs = {name: _pair(name, metric) for name, metric in metrics.items()}
+    for name, pair in pairs.items():
         if not (isinstance(pair, tuple) and len(pair) == 2):
             raise TypeError(f"the metric {name!r} must be a tuple of a value and an update, not {pair!r}")
         for part in nest.flatten(pair):
             _check_member(f"each part of the metric {name!r}", part)
+    return pairs
 
 
 def _with_default(outputs: Any) -> dict[str, ExportOutput]:
@@ -98,7 +109,7 @@ class EstimatorSpec(_Fields):
                 named_tensors(predictions, "predictions", "prediction")
             except ValueError as error:
                 raise TypeError(str(error)) from None
-        _check_metrics(eval_metric_ops := {} if eval_metric_ops is None else eval_metric_ops)
+        eval_metric_ops = _checked_metrics({} if eval_metric_ops is None else eval_metric_ops)
         if mode == ModeKeys.PREDICT and export_outputs is None:
             export_outputs = {DEFAULT_SIGNATURE: PredictOutput(predictions)}
         if not isinstance(scaffold, Scaffold | None):

@@ -15,6 +15,7 @@ import numpy as np
 from stillflow.api.namespace import export
 from stillflow.core.spec import Array
 from stillflow.formats import atomic
+from stillflow.ops.text import as_bytes
 
 # An acronym, a capitalized word that runs into the next, or any other word.
 _WORD = re.compile("|".join([r"[A-Z]{2,}(?![a-z])", r"[A-Z][a-z]+(?=[A-Z])", r"[-'\w]+"]))
@@ -76,6 +77,28 @@ class CategoricalVocabulary:
         if not self._support_reverse:
             raise ValueError("this vocabulary was made with support_reverse=False")
         return self._reverse_mapping[class_id]
+
+
+@export(*_names("text", "ByteProcessor"))
+class ByteProcessor:
+    """Turns each document into `max_document_length` bytes of UTF-8, cut short or padded with zeros."""
+
+    def __init__(self, max_document_length: int) -> None:
+        self.max_document_length = max_document_length
+
+    def fit(self, x: Any) -> None:
+        """There is nothing to learn."""
+
+    def transform(self, x: Iterable[str | bytes]) -> Iterator[Array]:
+        """The bytes of each document."""
+        size = self.max_document_length
+        return (np.frombuffer(bytearray(as_bytes(document)[:size].ljust(size, b"\0")), np.uint8) for document in x)
+
+    fit_transform = transform
+
+    def reverse(self, x: Iterable[Array]) -> Iterator[str]:
+        """The text of each row. A character that was cut becomes the replacement character."""
+        return (bytes(np.asarray(row, np.uint8)).rstrip(b"\0").decode(errors="replace") for row in x)
 
 
 @export(*_names("text", "VocabularyProcessor"))
