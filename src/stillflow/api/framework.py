@@ -28,6 +28,8 @@ from stillflow.core.tensor import Operation, Tensor
 
 for _name, _dtype in dtypes.BY_NAME.items():
     publish(_dtype, _name, f"dtypes.{_name}")
+for _dtype in dtypes.ANY:
+    publish(_dtype.ref, _dtype.ref.name)
 for _class in errors.OpError.__subclasses__():
     publish(_class, f"errors.{_class.__name__}")
 _item: Any

@@ -48,7 +48,12 @@ def matrix_triangular_solve(
         matrix = convert(matrix, name="matrix")
         rhs = convert(rhs, matrix.dtype, "rhs")
         with counting(1):
-            return matrix_solve(apply("MatrixBandPart", matrix, *((-1, 0) if lower else (0, -1))), rhs, adjoint, scope)
+            triangle = apply("MatrixBandPart", matrix, *((-1, 0) if lower else (0, -1)))
+            if bool(lower) == bool(adjoint):
+                return matrix_solve(triangle, rhs, adjoint, scope)
+            # Pivoting would cost a lower triangle its accuracy. Reversed, it is an upper one, which needs none.
+            backward = matrix_solve(apply("ReverseV2", triangle, [-2, -1]), apply("ReverseV2", rhs, [-2]), adjoint)
+            return apply("ReverseV2", backward, [-2], name=scope)
 
 
 @export("cholesky_solve", "linalg.cholesky_solve", "batch_cholesky_solve")
