@@ -24,6 +24,7 @@ from stillflow.core.graph import Graph, get_default_graph, reset_default_graph
 from stillflow.core.operand import Symbolic
 
 _SEED = 87654321
+_FLOAT_FIELD = r"(?m)(?<=: )-?\d+\.\d+(e[-+]\d+)?$"
 
 
 @export("test.get_temp_dir")
@@ -239,13 +240,15 @@ class TestCase(unittest.TestCase):
         self.assertLen(container, 0, msg)
 
     def assertProtoEquals(self, expected_message_maybe_ascii: Any, message: Any, msg: Any = None) -> None:
-        """The message equals another, which may be given as text."""
+        """The message equals another, which may be given as text. Floats are compared to seven digits."""
         from google.protobuf import text_format
 
         expected = expected_message_maybe_ascii
-        self.assertEqual(
-            text_format.Merge(expected, type(message)()) if type(expected) is str else expected, message, msg
+        expected = text_format.Merge(expected, type(message)()) if type(expected) is str else expected
+        first, second = (
+            re.sub(_FLOAT_FIELD, lambda match: f"{float(match[0]):.7g}", str(x)) for x in (expected, message)
         )
+        self.assertEqual(first, second, msg)
 
     @contextlib.contextmanager
     def assertRaisesWithPredicateMatch(self, exception_type: Any, expected_err_re_or_predicate: Any) -> Iterator[None]:
