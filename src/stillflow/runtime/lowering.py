@@ -124,7 +124,8 @@ class _Lowering(Emitter):
         if not self._is_set(value):
             reason = (
                 f"Attempting to use uninitialized value {value.name}: run its initializer first. "
-                "tf.global_variables_initializer() covers only the variables made before it, optimizers' included"
+                "tf.global_variables_initializer() covers only the variables made before it, optimizers' included. "
+                "Metrics and inputs with num_epochs need tf.local_variables_initializer()"
             )
             raise FailedPreconditionError(None, reader, reader.blame(reason))
         return self._current(value)

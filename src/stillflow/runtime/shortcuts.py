@@ -14,7 +14,9 @@ from stillflow.runtime.program import Step
 Bind = Callable[[Any], str]
 
 
-def _product(bind: Bind, step: Step, a: str, b: str) -> str:
+def _product(bind: Bind, step: Step, a: str, b: str) -> str | None:
+    if 1 in (step.inputs[0].size, step.inputs[1].size):
+        return None  # `dot` takes one element for a scalar, and a scalar zero swallows NaN.
     return f"{a}{'.T' * step.attrs['transpose_a']}.dot({b}{'.T' * step.attrs['transpose_b']})"
 
 
