@@ -128,6 +128,9 @@ def test_a_saved_forest_is_fresh_holds_no_example_and_resumes_in_proportion(tmp_
     forest.train(X[:200], [0] * 200).train(X[200:420], RINGS[200:420] % 2)
     path, expected = saver.save(forest.run.__self__, tmp_path / "forest"), forest(X)
     assert not holds_examples(tmp_path) and expected[:, 1].any()
+    with tf.Session(graph=tf.Graph()) as session:
+        tf.train.import_meta_graph(path + ".meta").restore(session, path)
+        assert len(session.run("forest/roots:0")) == 10
     forest.train(X, [2] * 600)
     for session in forest.run.__self__, tf.Session():
         saver.restore(session, path)
