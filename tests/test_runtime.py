@@ -1,5 +1,6 @@
 """When the runtime compiles, what it queues, and what survives an error."""
 
+import dataclasses
 import os
 import pickle
 import signal
@@ -346,3 +347,16 @@ def test_settings_without_effect_say_so():
         tf.Session(config=tf.ConfigProto(intra_op_parallelism_threads=1))
     with pytest.raises(NotImplementedError, match="grpc"):
         tf.Session("grpc://localhost:1")
+
+
+def test_a_kernel_that_refuses_its_values_blames_its_op():
+    x = tf.placeholder(tf.float32, [2])
+    y = tf.negative(x + 1, name="culprit")
+
+    def kernel(xp, x):
+        raise ValueError("not these")
+
+    y.op.definition = dataclasses.replace(y.op.definition, name="_Refusing", kernel=kernel)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="not these") as caught:
+        tf.Session().run(y * 2, {x: [1, 2]})
+    assert caught.value.op is y.op

@@ -1,5 +1,6 @@
 """The NumPy executor: a program as one straight-line Python function."""
 
+import bisect
 import functools
 import itertools
 from collections.abc import Callable, Iterable
@@ -57,6 +58,12 @@ def _checking(step: Step) -> Callable[..., Any]:
     return run
 
 
+def _blame(starts: list[int], steps: list[Step], error: ValueError, line: int) -> Exception:
+    """A kernel's complaint, as the error of the op whose lines it came from."""
+    step = steps[max(bisect.bisect(starts, line) - 1, 0)]
+    return refusal(step.op, error, [spec.dims for spec in step.inputs])
+
+
 class _Writer(Source):
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -85,9 +92,13 @@ class _Writer(Source):
         steps = [step for step in program.steps if step not in patches]
         last_use = {spec: step for step in steps for spec in (*step.outputs, *step.inputs)}
         kept = {*program.writes.values(), *(spec for step in patches for spec in step.inputs)}
+        starts = []
         for step in steps:
+            starts.append(len(self.lines))
             self._call(step)
             self._free(spec for spec in {*step.inputs, *step.outputs} if last_use[spec] is step and spec not in kept)
+        if steps:
+            self.catch_value_errors(functools.partial(_blame, starts, steps))
         self._commit({slot: step for step, slot in patches.items()})
         self.lines.append(f"return [{', '.join(f'result{number}' for number in range(len(program.results)))}]")
         return self.function(parameters)

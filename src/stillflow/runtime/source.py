@@ -21,6 +21,12 @@ class Source:
         self.lines.append(f"{name} = {expression}")
         return name
 
+    def catch_value_errors(self, translate: Callable[[ValueError, int], Exception]) -> None:
+        """The lines so far raise what this makes of such an error and its line's index. That is free until it does."""
+        error = f"{self.bind(translate)}(error, error.__traceback__.tb_lineno - 3)"
+        body = [f"    {line}" for line in self.lines]
+        self.lines = ["try:", *body, f"except ValueError as error: raise {error} from None"]
+
     def function(self, parameters: Sequence[str]) -> Callable[..., Any]:
         text = f"def run({', '.join(parameters)}):\n" + "".join(f"    {line}\n" for line in self.lines)
         exec(compile(text, "<stillflow program>", "exec"), self.constants)
