@@ -64,3 +64,14 @@ def test_what_has_no_stand_in_says_so(tmp_path):
     with pytest.raises(AttributeError, match="'list' object has no attribute 'ix'"):
         lookup.attribute([], "ix")
     assert pickle.loads(pickle.dumps(lookup.callee(np.array)))([1]) == [1]
+
+
+def test_networkx_keeps_its_old_names(tmp_path):
+    pytest.importorskip("networkx")
+    program = """
+        import networkx as nx, numpy as np
+        graph = nx.from_numpy_matrix(np.array([[0, 1], [1, 0]]))
+        graph.node[0]["seen"] = True
+        print(graph.nodes[0], nx.from_scipy_sparse_matrix(nx.adj_matrix(graph)).edges)
+    """
+    assert run_program(tmp_path, program) == "{'seen': True} [(0, 1)]\n"

@@ -97,6 +97,15 @@ figure.canvas.set_window_title("title")
 figure.canvas.draw()
 print(len(figure.canvas.tostring_rgb()), figure.gca(projection="3d").name, len(Axes3D(plt.figure()).figure.axes))
 
+plt.rcParams.update({"pgf.preamble": ["%a", "%b"]})
+plt.rcParams["text.latex.preamble"] = ["%c"]
+print("%b" in plt.rcParams["pgf.preamble"], "%c" in plt.rcParams["text.latex.preamble"])
+plt.figure()
+plt.boxplot([[1, 2]], labels=["box"])
+print(plt.gca().get_xticklabels()[0].get_text())
+show(np.cast["int32"]([1.5]), np.lib.pad([1], 1, "constant"), np.reshape([1, 2], newshape=[2, 1]))
+show(np.percentile([1, 2], 30, interpolation="higher"))
+
 # pandas
 frame = pd.read_csv(io.StringIO(u"a b c\n1 x 2\n3 y\n5 x 6 7\n"), delim_whitespace=True, error_bad_lines=False, warn_bad_lines=False)
 show(frame.mean(), frame.drop("b", 1).fillna(method="ffill").as_matrix(), frame.as_matrix(["a"]), frame.groupby("b").mean())

@@ -8,6 +8,14 @@ import numpy as np
 NINF = -np.inf
 
 
+class _Casts:
+    def __getitem__(self, dtype: Any) -> Any:
+        return lambda x: np.asarray(x).astype(dtype)
+
+
+cast = _Casts()
+
+
 def _objects(rows: Any) -> Any:
     """An array of rows whose lengths differ."""
     try:

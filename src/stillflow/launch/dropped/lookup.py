@@ -88,6 +88,10 @@ def _path(home: str | None, name: str | None) -> str:
     return f"{(home or 'builtins').partition('.')[0]}.{name}"
 
 
+def lines(value: Any) -> Any:
+    return "\n".join(value) if isinstance(value, list | tuple) else value
+
+
 def number(value: Any) -> Any:
     """An array of one element as that element, which it converted to until NumPy 2.4. Anything else as it is."""
     return value.item() if isinstance(value, np.ndarray) and value.size == 1 else value

@@ -86,7 +86,18 @@ class _Rewriter(ast.NodeTransformer):
         match node.targets:
             case [ast.Subscript(ast.Subscript(_, ast.Constant(str())) as owner) as target] if self._has_pandas:
                 target.value = self._column(owner)
+            case [ast.Subscript(_, key)]:
+                node.value = self._setting(key, node.value)
         return self._storing(node, node.targets)
+
+    def visit_Dict(self, node: ast.Dict) -> Any:
+        node.values = list(map(self._setting, node.keys, node.values))
+        return self.generic_visit(node)
+
+    def _setting(self, key: ast.expr | None, value: ast.expr) -> Any:
+        """Matplotlib took these settings as lists of lines."""
+        is_listed = isinstance(key, ast.Constant) and key.value in table.LINE_SETTINGS
+        return self._call("lines", value, value) if is_listed else value
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         return self._storing(node, [node.target])

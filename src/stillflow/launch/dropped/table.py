@@ -23,6 +23,9 @@ _SCIPY_ALIASES = (
     "absolute arange argmax argsort around array asarray concatenate cos dot exp float32 float64 hstack inf isnan "
     "linspace log maximum mean minimum nan ones pi random shape sin sqrt std subtract sum vstack where zeros"
 )
+_NETWORKX = (
+    "adj_matrix=adjacency_matrix from_numpy_matrix=from_numpy_array from_scipy_sparse_matrix=from_scipy_sparse_array"
+)
 _ABSTRACT = (
     "Callable Container Hashable Iterable Iterator Mapping MutableMapping MutableSequence MutableSet Sequence Set"
 )
@@ -54,7 +57,8 @@ REMOVED = {
     **_moved("numpy", "builtins", "alen=len complex float int object str unicode=str"),
     **_moved("numpy", "numpy", _NUMPY_ALIASES),
     **_moved("numpy", "numpy.exceptions", "AxisError ComplexWarning RankWarning VisibleDeprecationWarning"),
-    **_moved("numpy", _ARRAYS, "NINF asfarray asscalar in1d"),
+    **_moved("numpy", _ARRAYS, "NINF asfarray asscalar cast in1d"),
+    **_moved("numpy.lib", "numpy", "pad"),
     **_moved("numpy.ndarray", _ARRAYS, "itemset ptp tostring"),
     # SciPy
     "scipy.misc": "",
@@ -92,6 +96,8 @@ REMOVED = {
     **_moved("pandas", _FRAMES, "rolling_mean rolling_std rolling_sum"),
     **_moved("pandas.NDFrame", _FRAMES, "append applymap as_matrix get_value iteritems=items ix set_value"),
     # Others
+    **_moved("networkx", "networkx", _NETWORKX),
+    **_moved("networkx.Graph", _STANDARD, "node=nodes"),
     **_moved("PIL.Image", "PIL.Image", "ANTIALIAS=LANCZOS CUBIC=BICUBIC LINEAR=BILINEAR"),
     **_moved("h5py.Dataset", _STANDARD, "value=whole_dataset"),
 }
@@ -115,12 +121,17 @@ CHANGED = {
 }
 RENAMED_KEYWORDS = {
     "matplotlib.Axes.hist": {"normed": "density"},
+    "matplotlib.boxplot": {"labels": "tick_labels"},
     "matplotlib.grid": {"b": "visible"},
     "matplotlib.hist": {"normed": "density"},
     "numpy.histogram": {"normed": "density"},
+    "numpy.percentile": {"interpolation": "method"},
+    "numpy.quantile": {"interpolation": "method"},
+    "numpy.reshape": {"newshape": "shape"},
     "sklearn.OneHotEncoder": {"sparse": "sparse_output"},
     "sklearn.TSNE": {"n_iter": "max_iter"},
 }
+LINE_SETTINGS = ("pgf.preamble", "text.latex.preamble")
 STARRED = {"numpy": [alias.partition("=")[0] for alias in _NUMPY_ALIASES.split()]}
 """What `import *` no longer brings."""
 NEWLY_STARRED = {"numpy": ["abs", "bool", "max", "min", "pow", "round"]}
@@ -208,4 +219,4 @@ def select(python: int) -> None:
     changed = CHANGED | (CHANGED_WITH_PYTHON_2 if python == 2 else {})
     removed_words = {path.rpartition(".")[2] for path in removed}
     changed_words = {path.rpartition(".")[2].removeprefix("openssl_") for path in (*changed, *RENAMED_KEYWORDS)}
-    words = {word.encode() for word in (*removed_words, *changed_words, *STARRED, "inplace")}
+    words = {word.encode() for word in (*removed_words, *changed_words, *STARRED, "inplace", "preamble")}
