@@ -15,7 +15,8 @@ _TABLE = """
 .             python.ops.{gen_array_ops,gen_math_ops,gen_state_ops,gen_data_flow_ops,gen_linalg_ops,gen_random_ops}
 math          python.ops.{math_ops,gen_math_ops}
 nn            python.ops.{nn,nn_ops,nn_impl,gen_nn_ops,embedding_ops,candidate_sampling_ops,ctc_ops,rnn}
-nn.rnn_cell   python.ops.{rnn_cell,rnn_cell_impl}
+nn.rnn_cell   python.ops.{rnn_cell,rnn_cell_impl,rnn.rnn_cell_impl}
+train         contrib.learn.python.learn.monitored_session
 nn.seq2seq    python.ops.seq2seq
 image         python.ops.{image_ops,image_ops_impl,gen_image_ops}
 losses        python.ops.losses.{losses,losses_impl,util}

@@ -10,6 +10,7 @@ import numpy as np
 
 from stillflow.core import dtypes
 from stillflow.core.arrays import string_array
+from stillflow.core.errors import InaccessibleTensorError
 from stillflow.core.graph import Graph
 from stillflow.core.indexed_slices import IndexedSlices, IndexedSlicesValue
 from stillflow.core.narrow import as_fetched
@@ -39,12 +40,16 @@ def freeze(fetches: Any) -> tuple[Hashable, ...]:
 
 def _element(graph: Graph, item: Any, role: str, allow_operation: bool) -> Any:
     try:
-        return graph.as_graph_element(item, allow_operation=allow_operation)
+        found = graph.as_graph_element(item, allow_operation=allow_operation)
     except (KeyError, TypeError, ValueError) as error:
         kind = ValueError if allow_operation and not isinstance(error, TypeError) else TypeError
         raise kind(
             f"cannot {role} {reprlib.repr(item) if not isinstance(item, Symbolic) else item!r}: {error.args[0]}"
         ) from None
+    if not (graph.is_fetchable if allow_operation else graph.is_feedable)(found):
+        kind = InaccessibleTensorError if allow_operation else ValueError
+        raise kind(f"cannot {role} {found!r}: the program has called prevent_{role}ing for it")
+    return found
 
 
 class _Fetches:

@@ -1,6 +1,8 @@
 """The helpers in `tensorflow.python` that programs use, and that have no public form."""
 
 import contextlib
+import functools
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -88,9 +90,10 @@ class DeviceAttributes(NamedTuple):
 
 
 @export("python.client.device_lib.list_local_devices")
-def list_local_devices() -> list[DeviceAttributes]:
+def list_local_devices(session_config: Any = None) -> list[DeviceAttributes]:
     """The CPU, and the GPU if stillflow would use one."""
-    kinds = [device.device_type for device in config.list_physical_devices()]
+    counts = {} if session_config is None else session_config.device_count
+    kinds = [device.device_type for device in config.list_physical_devices() if counts.get(device.device_type) != 0]
     return [DeviceAttributes(f"/device:{kind}:0", kind, config.describe(kind)) for kind in kinds]
 
 
@@ -134,3 +137,13 @@ def max_pool_grad(
 def marking(*_: Any, **__: Any) -> Callable[[Any], Any]:
     """Code that was lifted from TensorFlow keeps these decorators, which list a name or announce its removal."""
     return lambda decorated: decorated
+
+
+publish(contextlib.contextmanager, "python.util.tf_contextlib.contextmanager")
+publish(inspect.getfullargspec, "python.util.tf_inspect.getfullargspec")
+
+
+@export("python.util.tf_decorator.make_decorator")
+def make_decorator(target: Any, decorator_func: Any) -> Any:
+    """Gives a wrapper the name and the documentation of what it wraps."""
+    return functools.update_wrapper(decorator_func, target)

@@ -134,6 +134,12 @@ class Session:
         """A function of the values to feed, which runs the fetches."""
         return lambda *values: self.run(fetches, dict(zip(feed_list or (), values, strict=True)))
 
+    def list_devices(self) -> list[Any]:
+        """This machine's devices, under their full names."""
+        from stillflow.api.internals import list_local_devices
+
+        return [each._replace(name=f"/job:localhost/replica:0/task:0{each.name}") for each in list_local_devices()]
+
     def as_default(self) -> AbstractContextManager[Self]:
         """Makes this the session of `eval` and `run`. Leaving does not close it."""
         return pushed(stacks.sessions, self)

@@ -135,3 +135,20 @@ class FileWriterCache:
 def summary_iterator(path: Any) -> Iterator[Any]:
     """The `Event` messages of an event file."""
     return events.read(local(path))
+
+
+@export("pywrap_tensorflow.EventsWriter", "python.pywrap_tensorflow.EventsWriter")
+class EventsWriter:
+    """Writes `Event` messages to a new file, whose path starts with the prefix."""
+
+    def __init__(self, prefix: Any) -> None:
+        folder, stem = os.path.split(local(prefix))
+        self._file = EventFile(folder, "", stem)
+
+    def WriteEvent(self, event: Any) -> None:
+        self._file.append(event)
+
+    def Flush(self) -> None:
+        """Nothing is ever held back."""
+
+    Close = Flush

@@ -69,6 +69,8 @@ class Template:
     def variables(self) -> list[Variable]:
         return self.global_variables + self.local_variables
 
+    weights, trainable_weights = variables, trainable_variables
+
 
 @export("make_template")
 def make_template(

@@ -25,15 +25,20 @@ def parse(name: str) -> dict[str, str]:
     return fields
 
 
-def _show(fields: dict[str, str]) -> str:
+def show(fields: dict[str, str]) -> str:
     name = "".join(f"/{key}:{fields[key]}" for key in _ORDER[:3] if key in fields)
     return name + (f"/device:{fields['type']}:{fields.get('index', '*')}" if "type" in fields else "")
+
+
+def name_of(device: Any) -> Any:
+    """The name of a `DeviceSpec`. Anything else as it is."""
+    return device.to_string() if hasattr(device, "to_string") else device
 
 
 def label(op: Any, scopes: Sequence[DeviceScope]) -> None:
     """Sets `op.device`. Inner scopes win over outer names, and a function sees what they chose."""
     for scope in reversed(scopes):
         if isinstance(scope, str):
-            op.device = _show(parse(scope) | parse(op.device))
+            op.device = show(parse(scope) | parse(op.device))
         else:
-            op.device = _show(parse(scope(op) or ""))
+            op.device = show(parse(name_of(scope(op)) or ""))

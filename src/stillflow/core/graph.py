@@ -65,6 +65,7 @@ class Graph:
         self._operations: dict[str, Operation] = {}
         self._name_counts: dict[str, int] = {}
         self._collections: dict[Any, list[Any]] = {}
+        self._withheld: set[tuple[str, Tensor | Operation]] = set()
         self._lock = threading.Lock()
 
     def as_default(self) -> AbstractContextManager["Graph"]:
@@ -74,6 +75,22 @@ class Graph:
     def finalize(self) -> None:
         """Refuses all further changes."""
         self.finalized = True
+
+    @property
+    def building_function(self) -> bool:
+        return self.is_function
+
+    def prevent_feeding(self, tensor: Tensor) -> None:
+        self._withheld.add(("feed", tensor))
+
+    def prevent_fetching(self, op: Operation) -> None:
+        self._withheld.add(("fetch", op))
+
+    def is_feedable(self, tensor: Tensor) -> bool:
+        return ("feed", tensor) not in self._withheld
+
+    def is_fetchable(self, tensor_or_op: Tensor | Operation) -> bool:
+        return ("fetch", getattr(tensor_or_op, "op", tensor_or_op)) not in self._withheld
 
     def _check_open(self) -> None:
         if self.finalized:
@@ -247,9 +264,9 @@ class Graph:
         """Labels new ops with a device. None clears the outer labels."""
         if device_name_or_function is None:
             return self.scopes.override(devices=())
-        if not callable(device_name_or_function):
-            devices.parse(device_name_or_function)
-        return self.scopes.override(devices=(*self.scopes.devices, device_name_or_function))
+        if not callable(scope := devices.name_of(device_name_or_function)):
+            devices.parse(scope)
+        return self.scopes.override(devices=(*self.scopes.devices, scope))
 
     def gradient_override_map(self, op_type_map: Mapping[str, str]) -> AbstractContextManager[None]:
         """Gives new ops of these types the gradients with those names."""

@@ -1,6 +1,7 @@
 """The nodes and edges of a graph."""
 
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from stillflow.core import dims as dims_
@@ -139,6 +140,11 @@ class Operation:
     def node_def(self) -> Any:
         """The operation as a `NodeDef` message."""
         return Operation.serialize(self)
+
+    @property
+    def op_def(self) -> SimpleNamespace:
+        """Of its `OpDef` message, only the name."""
+        return SimpleNamespace(name=self.type)
 
     def values(self) -> tuple[Tensor, ...]:
         return tuple(self.outputs)

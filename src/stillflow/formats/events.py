@@ -20,14 +20,14 @@ from stillflow.formats.atomic import reporting
 class EventFile:
     """A new file. It holds nothing back, so a program that exits or is killed loses no event."""
 
-    def __init__(self, directory: str, suffix: str) -> None:
+    def __init__(self, directory: str, suffix: str, stem: str = "events") -> None:
         with reporting(directory):
             os.makedirs(directory or ".", exist_ok=True)
         now = time.time()
         # Two writers may start in one second, and TensorBoard reads files in the order of their names.
         for second in itertools.count(int(now)):
             self._path = os.path.abspath(
-                os.path.join(directory, f"events.out.tfevents.{second}.{platform.node()}{suffix}")
+                os.path.join(directory, f"{stem}.out.tfevents.{second}.{platform.node()}{suffix}")
             )
             with reporting(directory), contextlib.suppress(FileExistsError), open(self._path, "x"):
                 break

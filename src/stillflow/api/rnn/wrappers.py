@@ -68,7 +68,9 @@ class MultiRNNCell(RNNCell):
         return inputs, tuple(states) if self._state_is_tuple else arrays.concat(states, 1)
 
 
-class _Wrapper(RNNCell):
+class Wrapper(RNNCell):
+    """A cell around another, whose sizes it has."""
+
     def __init__(self, cell: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._cell = check_cell(cell)
@@ -86,7 +88,7 @@ class _Wrapper(RNNCell):
             return first_state(self._cell, batch_size, dtype)
 
 
-class _Transparent(_Wrapper):
+class Transparent(Wrapper):
     """A wrapper without weights, which opens no scope."""
 
     @property
@@ -100,7 +102,7 @@ class _Transparent(_Wrapper):
 
 
 @export(*paths("ResidualWrapper"), "compat.v2.nn.RNNCellResidualWrapper")
-class ResidualWrapper(_Transparent):
+class ResidualWrapper(Transparent):
     """Adds the input to the output, or joins them with `residual_fn`."""
 
     def __init__(self, cell: Any, residual_fn: Any = None, **kwargs: Any) -> None:
@@ -119,7 +121,7 @@ def _sum(x: Any, y: Any) -> Any:
 
 
 @export(*paths("DeviceWrapper"), "compat.v2.nn.RNNCellDeviceWrapper")
-class DeviceWrapper(_Transparent):
+class DeviceWrapper(Transparent):
     """Labels the cell's ops with a device."""
 
     def __init__(self, cell: Any, device: Any, **kwargs: Any) -> None:
@@ -152,7 +154,7 @@ def _selected(visitor: Any, state: Any) -> Iterator[bool]:
 
 
 @export(*paths("DropoutWrapper"), "compat.v2.nn.RNNCellDropoutWrapper")
-class DropoutWrapper(_Transparent):
+class DropoutWrapper(Transparent):
     """Drops out parts of the input, the output and the state, but not of an LSTM's memory.
 
     Each step has new masks. With `variational_recurrent`, all steps and sequences of a run share them.
@@ -220,7 +222,7 @@ class DropoutWrapper(_Transparent):
         return self._drop("output", outputs), state
 
 
-class _Projecting(_Wrapper):
+class _Projecting(Wrapper):
     """A wrapper with weights. Before 1.2 the inner cell's were outside its scope."""
 
     _outer_scope: VariableScope
