@@ -136,3 +136,9 @@ def test_many_columns_slow_only_an_unnamed_optimizer(optimizer, recorded, tmp_pa
     )
     model.train(lambda: (dict.fromkeys(names, tf.ones([2, 1])), tf.constant([1.0, 2.0])), steps=1)
     assert model.get_variable_value("linear/linear_model/bias_weights") == pytest.approx([recorded])
+
+
+def test_a_missing_number_stops_a_linear_model_whose_weight_is_still_zero(tmp_path):
+    model = tf.estimator.LinearRegressor([tf.feature_column.numeric_column("x")], str(tmp_path))
+    with pytest.raises(tf.train.NanLossDuringTrainingError):
+        model.train(tf.estimator.inputs.numpy_input_fn({"x": np.array([np.nan, 1])}, np.ones(2), shuffle=False))
