@@ -47,6 +47,6 @@ class Benchmark:
             sess.run(op_or_tensor, feed_dict)
             times.append(time.perf_counter() - start)
         median = statistics.median(times[burn_iters:])
-        figures = {"iters": min_iters, "wall_time": median, "extras": extras or {}, "name": name}
+        figures: dict[str, Any] = {"iters": min_iters, "wall_time": median, "extras": extras or {}, "name": name}
         self.report_benchmark(**figures, throughput=mbs / median)
         return {**figures, "throughput": mbs / median}
