@@ -38,6 +38,10 @@ def chosen(tmp_path, monkeypatch):
         ("from tensorflow import random as r\nr.set_seed(1)", "2.0 since main.py:2 uses tf.random.set_seed"),
         (TF + "m.fit(tf.nn.dropout(x, keep_prob=0.8))", "1.15 since main.py:2 calls tf.nn.dropout with keep_prob="),
         (TF + "tf.random.set_seed(1)\ntf.repeat", "2.0 since main.py:2 uses tf.random.set_seed"),
+        (TF + "tf.nn.rnn(tf.nn.rnn_cell.LSTMCell(n))\nm.initial_state.eval()", "0.10 since main.py:3 takes an LSTM's"),
+        (TF + "tf.nn.rnn(tf.nn.rnn_cell.LSTMCell(n))\nstate = tf.placeholder('float', [None, 2*n])", "0.10 since"),
+        (TF + "tf.nn.rnn(tf.nn.rnn_cell.LSTMCell(n, state_is_tuple=False))\nstate.eval()", "0.12 since"),
+        (TF + "tf.nn.rnn(tf.nn.rnn_cell.GRUCell(n))\nstate.eval()", "0.12 since"),
         # The mode that it counts on
         (TF + "m.fit()\ntf.GradientTape()", "2.0 since main.py:3 uses a GradientTape"),
         (TF + "tf.GradientTape()\ntf.enable_eager_execution()", "1.15 since main.py:3"),

@@ -114,3 +114,9 @@ def test_the_extension_in_a_jupyter_kernel(tmp_path, monkeypatch):
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
+
+
+def test_a_cell_keeps_numpys_old_ways_without_naming_it(tmp_path):
+    content = notebook("from numpy import ones, zeros", "x = zeros(1)\nx[0] = ones(1)\nprint(x, float(x))")
+    (tmp_path / "n.ipynb").write_text(json.dumps(content))
+    assert stillflow("run", tmp_path / "n.ipynb").stdout == "[1.] 1.0\n"

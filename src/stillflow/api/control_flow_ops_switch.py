@@ -34,7 +34,8 @@ def _liveness(tensor: Tensor) -> Tensor:
         if _LIVE not in vars(op := pending.pop()):
             pending += (earlier := _needs(op) - seen)
             seen |= earlier
-    conditions, following = [], set()
+    conditions = []
+    following: set[Operation] = set()
     for op in sorted(seen, key=lambda op: op.index):
         if _LIVE in vars(op):
             conditions.append(vars(op)[_LIVE])

@@ -87,9 +87,10 @@ def _weigh(program: reading.Program, stated: list[Evidence], pins: Iterable[Evid
     asserted = list(evidence.assertions(program))
     facts = [fact for fact in (*asserted, *evidence.demands(program)) if fact.releases != EVERY]
     fitting = _common(facts) or _settle(program, facts, _common([*stated[:1], *asserted]) or EVERY)
-    if (mode := evidence.mode(program)) and mode.releases & fitting:
-        facts.append(mode)
-        fitting &= mode.releases
+    for hint in evidence.mode(program), evidence.flat_states(program) if max(fitting) < (1, 0) else None:
+        if hint and hint.releases & fitting:
+            facts.append(hint)
+            fitting &= hint.releases
     if asked := next((fact for fact in stated or pins if fact.releases & fitting), stated[0] if stated else None):
         facts.insert(0, asked)
         fitting = fitting & asked.releases or asked.releases

@@ -33,6 +33,11 @@ _COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
     ast.LtE: operator.le,
 }
 
+_FLAT_STATE = re.compile(rb"(?m)^[^#\n]*state\w*(\.eval\(|\s*=\s*tf\.placeholder\(.*None,\s*([\w. *]*\*\s*2\b|2\s*\*))")
+_SINCE_0_11 = re.compile(
+    rb"state_is_tuple|LSTMStateTuple|global_variables|tf\.summary\.|contrib\.rnn|contrib import rnn"
+)
+
 _SESSIONS = {"Session", "InteractiveSession", "placeholder"}
 _GRAPH_RUNNERS = re.compile(r"eval|run|(evaluate|fit|predict|train)(_generator|_on_batch)?|.*session")
 _OTHER_TENSOR_LIBRARIES = {"paddle", "torch"}
@@ -139,6 +144,19 @@ def mode(program: Program) -> Evidence | None:
     for path, use in sure.items():
         if isinstance(use.node, ast.Call) and path.rpartition(".")[0] in ("", "linalg", "math", "nn", "random"):
             return Evidence(VERSION_2, f"{use.place} calls tf.{use.path} and nothing runs a graph")
+    return None
+
+
+def flat_states(program: Program) -> Evidence | None:
+    """Whether it takes an LSTM's state for one matrix, as it was until 0.10, and shows nothing of later releases."""
+    texts = {source.name: source.text for source in program.sources}
+    if not any(use.path.endswith("LSTMCell") for use in program.uses) or any(map(_SINCE_0_11.search, texts.values())):
+        return None
+    for name, text in texts.items():
+        if match := _FLAT_STATE.search(text):
+            line = text.count(b"\n", 0, match.start()) + 1
+            allowed = frozenset(release for release in EVERY if release <= (0, 10))
+            return Evidence(allowed, f"{name}:{line} takes an LSTM's state for one matrix")
     return None
 
 

@@ -108,7 +108,9 @@ def parse(source: bytes | str, file: str, python: int, futures: Sequence[str] = 
             return tree, 3
 
 
-def translate(source: bytes | str, file: str, futures: Sequence[str] = ()) -> tuple[ast.Module, int]:
+def translate(
+    source: bytes | str, file: str, futures: Sequence[str] = (), is_cell: bool = False
+) -> tuple[ast.Module, int]:
     """The tree to compile in place of a module's text, and its Python. `futures` are those of earlier cells."""
     assert period
     tree, python = parse(source, file, period.python, futures)
@@ -116,7 +118,7 @@ def translate(source: bytes | str, file: str, futures: Sequence[str] = ()) -> tu
         from stillflow.launch.python2 import meaning
 
         meaning.rewrite(tree, {*futures, *trees.futures(tree)})
-    if rewriting.rewrite(tree, source) or python == 2:
+    if rewriting.rewrite(tree, source, is_cell) or python == 2:
         translations.TREES[file] = tree
     return tree, python
 

@@ -106,6 +106,16 @@ print(plt.gca().get_xticklabels()[0].get_text())
 show(np.cast["int32"]([1.5]), np.lib.pad([1], 1, "constant"), np.reshape([1, 2], newshape=[2, 1]))
 show(np.percentile([1, 2], 30, interpolation="higher"))
 
+# scikit-learn's linear models
+from sklearn.linear_model import LogisticRegression, Perceptron, SGDClassifier
+points, classes = [[-9, 0], [9, 0], [0, 9]], [0, 1, 2]
+for model in (
+    Perceptron(max_iter=20, tol=-np.inf, random_state=0),
+    SGDClassifier(loss="log", n_iter=20, random_state=0),
+    LogisticRegression(multi_class="multinomial", solver="lbfgs"),
+):
+    show(model.fit(points, classes).predict(points))
+
 # pandas
 frame = pd.read_csv(io.StringIO(u"a b c\n1 x 2\n3 y\n5 x 6 7\n"), delim_whitespace=True, error_bad_lines=False, warn_bad_lines=False)
 show(frame.mean(), frame.drop("b", 1).fillna(method="ffill").as_matrix(), frame.as_matrix(["a"]), frame.groupby("b").mean())

@@ -7,6 +7,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn import impute, model_selection
 
+_LOSSES = {"log": "log_loss", "squared_loss": "squared_error"}
+
 
 class _Splits:
     """A splitter that was given its data first, and is looped over."""
@@ -45,6 +47,24 @@ def unshuffled(splitter: Any, *arguments: Any, **options: Any) -> Any:
     if not options.get("shuffle"):
         options.pop("random_state", None)
     return splitter(*arguments, **options)
+
+
+def descent(model: Any, *arguments: Any, **options: Any) -> Any:
+    """`n_iter`, or a tolerance of minus infinity, asked for a fixed number of passes."""
+    if passes := options.pop("n_iter", None):
+        options.update(max_iter=passes, tol=None)
+    if options.get("tol") == -np.inf:
+        options["tol"] = None
+    if (loss := options.get("loss")) in _LOSSES:
+        options["loss"] = _LOSSES[loss]
+    return model(*arguments, **options)
+
+
+def logistic(model: Any, *arguments: Any, **options: Any) -> Any:
+    """It is always multinomial now."""
+    if options.get("multi_class") in ("multinomial", "auto"):
+        del options["multi_class"]
+    return model(*arguments, **options)
 
 
 def Imputer(missing_values: Any = "NaN", strategy: str = "mean", axis: int = 0, copy: bool = True) -> Any:

@@ -3,6 +3,7 @@
 import ast
 import copy
 import re
+import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import Any
@@ -18,10 +19,11 @@ _IN_PLACE = ("clip", "fillna", "interpolate", "mask", "replace", "where")
 _COMPILING = re.compile(r"\b(n?jit|(gu)?vectorize)\b")
 
 
-def rewrite(tree: ast.Module, source: bytes | str) -> bool:
-    """Says whether anything was changed."""
+def rewrite(tree: ast.Module, source: bytes | str, is_cell: bool) -> bool:
+    """Says whether anything was changed. A notebook's cell does not show which libraries it uses."""
     text = source if isinstance(source, bytes) else source.encode(errors="replace")
-    has_numpy, has_pandas = b"numpy" in text, b"pandas" in text
+    has_numpy = is_cell or b"numpy" in text or b"np." in text
+    has_pandas = b"pandas" in text or (is_cell and "pandas" in sys.modules)
     lines = [
         number
         for number, line in enumerate(text.splitlines(), 1)

@@ -109,6 +109,8 @@ CHANGED = {
     **_moved("numpy", _ARRAYS, "column_stack=stack dstack=stack hstack=stack stack vstack=stack"),
     **_moved("numpy", _ARRAYS, "fromstring=from_string set_printoptions=print_options"),
     **_moved("sklearn", _LEARNING, "KFold=unshuffled StratifiedKFold=unshuffled"),
+    **_moved("sklearn", _LEARNING, "Perceptron=descent SGDClassifier=descent SGDRegressor=descent"),
+    **_moved("sklearn", _LEARNING, "LogisticRegression=logistic"),
     **_moved("matplotlib", _PLOTS, "gca subplot use=use_style"),
     **_moved("matplotlib.FigureBase", _PLOTS, "add_subplot=subplot gca"),
     **_moved("mpl_toolkits", _PLOTS, "Axes3D=axes_3d"),

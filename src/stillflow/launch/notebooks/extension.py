@@ -84,7 +84,7 @@ class Extension:
         return self._transform(re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(8), raw_cell))
 
     def _parse(self, source: str, filename: str = "<unknown>", symbol: str = "exec") -> ast.Module:
-        tree, python = loading.translate(source, filename, tuple(self._futures))
+        tree, python = loading.translate(source, filename, tuple(self._futures), is_cell=True)
         self._futures |= trees.futures(tree)
         self._shell.user_global_ns["__builtins__"] = loading.builtins_for(python)
         return tree
