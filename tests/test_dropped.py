@@ -75,3 +75,8 @@ def test_networkx_keeps_its_old_names(tmp_path):
         print(graph.nodes[0], nx.from_scipy_sparse_matrix(nx.adj_matrix(graph)).edges)
     """
     assert run_program(tmp_path, program) == "{'seen': True} [(0, 1)]\n"
+
+
+def test_an_array_of_one_element_is_formatted_as_a_number_in_python_2(tmp_path):
+    program = "import math, numpy as np\nprint '%s %.1f' % (np.array([4]), np.ones(1)), math.floor(np.ones(1))"
+    assert run_program(tmp_path, program) == "[4] 1.0 1.0\n"

@@ -116,6 +116,11 @@ for model in (
 ):
     show(model.fit(points, classes).predict(points))
 
+# An array of one element as a number
+import math
+one = np.array([4])
+print("%s %.1f%% %d" % (one, one, one), "%g" % one, "%s %d" % ("a", 1), "%(a)s" % {"a": 1}, math.sqrt(one))
+
 # pandas
 frame = pd.read_csv(io.StringIO(u"a b c\n1 x 2\n3 y\n5 x 6 7\n"), delim_whitespace=True, error_bad_lines=False, warn_bad_lines=False)
 show(frame.mean(), frame.drop("b", 1).fillna(method="ffill").as_matrix(), frame.as_matrix(["a"]), frame.groupby("b").mean())

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import pkgutil
+import re
 import sys
 import warnings
 from types import ModuleType
@@ -12,6 +13,8 @@ import numpy as np
 
 from stillflow.launch import loading
 from stillflow.launch.dropped import table
+
+_FIELD = re.compile(r"%[-+ #\d.]*([a-zA-Z%])")
 
 
 @functools.cache
@@ -95,6 +98,16 @@ def lines(value: Any) -> Any:
 def number(value: Any) -> Any:
     """An array of one element as that element, which it converted to until NumPy 2.4. Anything else as it is."""
     return value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
+
+
+def fields(template: str, values: Any) -> Any:
+    """The right side of `template % values`, with `number` applied where the template asks for one."""
+    given = values if type(values) is tuple else (values,)
+    if np.ndarray not in map(type, given):
+        return values
+    if len(kinds := [kind for kind in _FIELD.findall(template) if kind != "%"]) != len(given):
+        return values
+    return tuple(value if kind in "ars" else number(value) for kind, value in zip(kinds, given, strict=True))
 
 
 def only_number(value: Any) -> Any:

@@ -14,6 +14,8 @@ from stillflow.launch.dropped import table
 _HELPERS, _STORED = "__dropped__", "__stored__"
 _WORD = re.compile(rb"\w+")
 _STORE = re.compile(rb"\]\s*[-+*/]?=(?!=)")
+_WANTS_A_NUMBER = re.compile(rb"%[-+ #\d.]*[deEfgGi]|\bmath\.")
+_OF_ONE_NUMBER = ("ceil", "cos", "exp", "fabs", "floor", "isinf", "isnan", "log", "log10", "sin", "sqrt", "tanh")
 _IN_PLACE = ("clip", "fillna", "interpolate", "mask", "replace", "where")
 # Numba compiles a function's bytecode, and knows nothing of our helpers.
 _COMPILING = re.compile(r"\b(n?jit|(gu)?vectorize)\b")
@@ -27,7 +29,8 @@ def rewrite(tree: ast.Module, source: bytes | str, is_cell: bool) -> bool:
     lines = [
         number
         for number, line in enumerate(text.splitlines(), 1)
-        if not table.words.isdisjoint(_WORD.findall(line)) or ((has_numpy or has_pandas) and _STORE.search(line))
+        if not table.words.isdisjoint(_WORD.findall(line))
+        or ((has_numpy or has_pandas) and (_STORE.search(line) or _WANTS_A_NUMBER.search(line)))
     ]
     rewriter = _Rewriter(lines, has_numpy, has_pandas)
     rewriter.visit(tree)
@@ -45,6 +48,15 @@ def _is_listed(path: str) -> bool:
 def _may_be_an_element(index: ast.expr) -> bool:
     parts = index.elts if isinstance(index, ast.Tuple) else [index]
     return not any(isinstance(part, ast.Slice) or isinstance(getattr(part, "value", None), str) for part in parts)
+
+
+def _takes_a_number(function: ast.expr) -> bool:
+    match function:
+        case ast.Name("float" | "int"):
+            return True
+        case ast.Attribute(ast.Name("math"), name):
+            return name in _OF_ONE_NUMBER
+    return False
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -126,6 +138,13 @@ class _Rewriter(ast.NodeTransformer):
                 return self._call("column", node, owner, key, False)
         return node
 
+    def visit_BinOp(self, node: ast.BinOp) -> Any:
+        self.generic_visit(node)
+        match node:
+            case ast.BinOp(ast.Constant(str(text)), ast.Mod()) if self._has_numpy:
+                node.right = self._call("fields", node.right, text, node.right)
+        return node
+
     def visit_Attribute(self, node: ast.Attribute) -> Any:
         self.generic_visit(node)
         if node.attr in table.removed_words and isinstance(node.ctx, ast.Load):
@@ -134,9 +153,9 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> Any:
         name = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
-        is_plain = self._has_numpy and isinstance(node.func, ast.Name) and len(node.args) == 1
+        converts = _takes_a_number(node.func) and self._has_numpy and len(node.args) == 1
         self.generic_visit(node)
-        if name in ("float", "int") and is_plain and not isinstance(node.args[0], ast.Starred):
+        if converts and not isinstance(node.args[0], ast.Starred):
             node.args = [self._call("number", node.args[0], node.args[0])]
         if name in table.changed_words:
             node.func = self._call("callee", node.func, node.func)
