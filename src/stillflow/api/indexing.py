@@ -10,11 +10,12 @@ from stillflow.api import arrays, constants, math, reductions
 from stillflow.api.arguments import TensorLike, counting, refuse
 from stillflow.api.namespace import export, named
 from stillflow.core import dims as dims_
-from stillflow.core import dtypes
-from stillflow.core.apply import apply, convert, first_dtype
+from stillflow.core import dtypes, releases
+from stillflow.core.apply import apply, convert, first_dtype, index_tensor
 from stillflow.core.graph import op_scope
 from stillflow.core.tensor import Tensor
 from stillflow.ops import common, slicing
+from stillflow.ops.sparse import require
 
 
 class TopKV2(NamedTuple):
@@ -244,7 +245,14 @@ def top_k(input: TensorLike, k: TensorLike = 1, sorted: bool = True, name: str |
 def in_top_k(predictions: TensorLike, targets: TensorLike, k: TensorLike, name: str | None = None) -> Any:
     """For each row, whether its target is among the `k` best predictions."""
     with op_scope(name, "in_top_k", predictions, targets):
-        return apply("InTopKV2", convert(predictions, dtypes.float32), targets, k)
+        predictions = convert(predictions, dtypes.float32)
+        if releases.TOP_K_REFUSES_UNKNOWN_TARGETS:
+            targets = index_tensor(targets, "targets")
+            with counting(0):
+                classes = arrays.shape(predictions, out_type=targets.dtype)[1]
+                known = (targets >= 0) & (targets < classes)
+                targets = require(targets, known, "the targets {} are not all in [0, {})", targets, classes)
+        return apply("InTopKV2", predictions, targets, k)
 
 
 def _sort(values: TensorLike, axis: int, direction: str, name: str) -> tuple[Tensor, Tensor]:

@@ -129,7 +129,9 @@ class TensorArray(Composite):
     def concat(self, name: str | None = None) -> Any:
         """All elements, joined along their first axis."""
         with op_scope(name, "TensorArrayConcat", self.flow):
-            joined, _ = apply("_ConcatList", self.stack() if self._length == 0 else self.flow, loose=self._loose)
+            if self._length == 0 and (dims := self._element[0]) and dims_.is_known(dims):
+                return arrays.reshape(self.stack(), [0, *dims[1:]])
+            joined, _ = apply("_ConcatList", self.flow, loose=self._loose)
             joined.set_shape(self._element[0] and (None, *self._element[0][1:]))
             return joined
 

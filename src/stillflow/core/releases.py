@@ -56,6 +56,7 @@ GATHER_ND_GRADIENTS_ARE_DENSE = Behaviour(last=(1, 4))
 REUSE_CAN_BE_TURNED_OFF = Behaviour(last=(1, 0))
 """On returning to a scope object."""
 NO_AXES_JOIN_ALL_STRINGS = Behaviour(last=(0, 12))
+TOP_K_REFUSES_UNKNOWN_TARGETS = Behaviour(last=(1, 12))
 PACKING_CASTS = Behaviour(first=(1, 8))
 EQUALITY_IS_ASSERTED_AT_ONCE = Behaviour(first=(1, 4))
 COMPARISONS_ARE_ASSERTED_AT_ONCE = Behaviour(first=(1, 15))

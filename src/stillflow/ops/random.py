@@ -120,7 +120,9 @@ sampler("RandomShuffle", "value: T", like_first, _shuffle, compiles=False)
 
 
 def _multinomial_shape(logits: Spec, samples: Spec, *, output_dtype: DType) -> Spec:
-    rows, _ = dims_.with_rank(logits.dims, 2, "logits")
+    rows, classes = dims_.with_rank(logits.dims, 2, "logits")
+    if classes == 0:
+        raise ValueError("the logits have no classes to draw from")
     return Spec(output_dtype, (rows, *dims_.with_rank(samples.sizes("num_samples"), 1, "num_samples")))
 
 
