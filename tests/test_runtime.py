@@ -360,3 +360,20 @@ def test_a_kernel_that_refuses_its_values_blames_its_op():
     with pytest.raises(tf.errors.InvalidArgumentError, match="not these") as caught:
         tf.Session().run(y * 2, {x: [1, 2]})
     assert caught.value.op is y.op
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends signals")
+def test_signals_during_long_products_corrupt_nothing(tmp_path):
+    program = """
+        import os, signal, numpy as np, tensorflow as tf
+        os.environ["STILLFLOW_EXECUTOR"] = "xla"
+        x, w = tf.placeholder(tf.float32), tf.Variable(tf.ones([784, 256]))
+        total = tf.reduce_max(tf.matmul(x, tf.nn.relu(tf.matmul(x, w)), transpose_a=True))
+        session, feeds = tf.Session(), {x: np.ones((100, 784), np.float32)}
+        session.run(w.initializer), session.run(total, feeds)
+        signal.signal(signal.SIGPROF, lambda *_: None)
+        signal.setitimer(signal.ITIMER_PROF, 0.001, 0.001)
+        print({int(session.run(total, feeds)) for _ in range(400)})
+        signal.setitimer(signal.ITIMER_PROF, 0)
+    """
+    assert run_program(tmp_path, program) == "{78400}\n"

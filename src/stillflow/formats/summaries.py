@@ -38,19 +38,21 @@ def _scalars(xp: ArrayModule, tags: Array, values: Array) -> bytes:
 
 def _histogram(xp: ArrayModule, tag: Array, values: Array) -> bytes:
     values = np.sort(values, axis=None).astype(np.float64)
-    counts = np.diff(np.searchsorted(values, _LIMITS), prepend=0)
+    if values.size < _LIMITS.size:
+        counts = np.bincount(_LIMITS.searchsorted(values, "right"), minlength=_LIMITS.size)[: _LIMITS.size]
+    else:
+        counts = np.diff(values.searchsorted(_LIMITS), prepend=0)
     # A run of empty buckets is stored as its last one.
-    stored = (counts > 0) | np.append(counts[1:] > 0, True)
-    histogram = summary_pb2.HistogramProto(
-        min=values.min(initial=_LIMITS[-1]),
-        max=values.max(initial=_LIMITS[0]),
-        num=values.size,
-        sum=values.sum(),
-        sum_squares=values @ values,
-        bucket_limit=_LIMITS[stored].tolist(),
-        bucket=counts[stored].tolist(),
-    )
-    serialized: bytes = summary_pb2.Summary(value=[{"tag": tag.item(), "histo": histogram}]).SerializeToString()
+    kept = counts > 0
+    kept[:-1] |= kept[1:]
+    kept[-1] = True
+    (stored,), summary = kept.nonzero(), summary_pb2.Summary()
+    histogram = summary.value.add(tag=tag.item()).histo
+    histogram.min, histogram.max = (values[0], values[-1]) if values.size else (_LIMITS[-1], _LIMITS[0])
+    histogram.num, histogram.sum, histogram.sum_squares = values.size, np.add.reduce(values), values.dot(values)
+    histogram.bucket_limit.extend(_LIMITS[stored].tolist())
+    histogram.bucket.extend(counts[stored].tolist())
+    serialized: bytes = summary.SerializeToString()
     return serialized
 
 

@@ -10,6 +10,7 @@ from typing import Protocol
 
 from stillflow.ops import resources
 from stillflow.runtime.allocator import keep_freed_memory
+from stillflow.runtime.signal_safety import use_a_stack_for_signals
 from stillflow.runtime.store import Store
 
 EXECUTOR_VARIABLE = "STILLFLOW_EXECUTOR"
@@ -99,5 +100,6 @@ def _in_child() -> None:
     _in_parent()
 
 
+use_a_stack_for_signals()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

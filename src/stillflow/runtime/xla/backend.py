@@ -18,6 +18,7 @@ from jaxlib import xla_client
 from stillflow.core.spec import Array
 from stillflow.runtime.allocator import keeping_workspace
 from stillflow.runtime.program import Step
+from stillflow.runtime.signal_safety import starting_deaf_threads
 from stillflow.runtime.source import Source
 from stillflow.runtime.xla import cache, tuning
 
@@ -30,7 +31,8 @@ _GPU_MICROSECONDS = 500.0
 @functools.cache
 def _cpu() -> Device:
     # Our own client runs in the calling thread, and leaves JAX's global ones unstarted.
-    client: Any = xla_client.make_cpu_client(asynchronous=False)
+    with starting_deaf_threads():
+        client: Any = xla_client.make_cpu_client(asynchronous=False)
     _spare_in_forked_children(client)
     return client.local_devices()[0]
 
