@@ -10,7 +10,7 @@ from typing import Any
 from stillflow.autodiff.reverse import Gradient, ancestors, as_slices, propagate, reached, stays_sparse
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
-from stillflow.core.block import Block, reach
+from stillflow.core.block import Block, leak_complaint, reach
 from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops.common import cast, join, shape_of
@@ -108,7 +108,14 @@ def _loop_gradient(op: Operation, _: None, *grads: Gradient | None, wanted: list
     live = _live_carries(forward, seeded, [tensor for tensor, _ in of_stacks], sources)
 
     backward = Loop(op.outputs[0] if forward.condition else forward.limit, reverse=not forward.reverse)
-    backward.body.mirror = forward.body, functools.cache(lambda tensor: backward.item(forward.expose(tensor)))
+
+    @functools.cache
+    def row(tensor: Tensor) -> Tensor:
+        if backward.body.owner is not None:  # A finished loop can read no further sequence.
+            raise ValueError(leak_complaint(tensor.op))
+        return backward.item(forward.expose(tensor))
+
+    backward.body.mirror = forward.body, row
     seeds: Seeds = [(tensor, backward.item(grad)) for tensor, grad in of_stacks]
     for position in live:
         last = _zeros(forward.finals[position]) if grads[position] is None else grads[position]

@@ -40,9 +40,18 @@ def reach(tensor: Tensor, here: Block | None) -> Tensor:
             return tensor
         if block.mirror and block.mirror[0] is home:
             return block.mirror[1](tensor)
+    for block in enclosing(here):
+        # A custom gradient's own gradient may use a tensor from two or more reverse passes ago.
+        if block.mirror and _descends(block.mirror[0], home):
+            return reach(reach(tensor, block.mirror[0]), here)
     if home.leave is None:
         raise (InaccessibleTensorError if tensor.graph.is_function else ValueError)(leak_complaint(tensor.op))
     return reach(home.leave(tensor), here)
+
+
+def _descends(block: Block, home: Block) -> bool:
+    """Whether it is a gradient, of any order, of that block."""
+    return block.mirror is not None and (block.mirror[0] is home or _descends(block.mirror[0], home))
 
 
 def leak_complaint(op: Operation) -> str:
