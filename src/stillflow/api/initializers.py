@@ -5,7 +5,7 @@ import math
 from typing import Any, Self
 
 from stillflow.api import arrays, constants, linalg, random
-from stillflow.api.namespace import export
+from stillflow.api.namespace import export, publish
 from stillflow.core import dtypes, releases
 from stillflow.core.apply import apply
 from stillflow.core.dtypes import DType
@@ -239,3 +239,10 @@ class Identity(Initializer):
 
     def _part(self, shape: Any, dtype: DType, place: Any) -> Any:
         return apply("Slice", self._make(place.full_shape, dtype), place.var_offset, shape)
+
+
+for _kind in (
+    *(Initializer, Zeros, Ones, Constant, RandomUniform, RandomNormal, TruncatedNormal, UniformUnitScaling),
+    *(VarianceScaling, GlorotUniform, GlorotNormal, Orthogonal, Identity),
+):
+    publish(_kind, f"python.ops.init_ops.{_kind.__name__}")

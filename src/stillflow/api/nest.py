@@ -70,3 +70,22 @@ def map_structure(
 
 flatten_up_to = publish(tree.flatten_up_to, "contrib.framework.nest.flatten_up_to")
 publish(tree.map_structure_up_to, "contrib.framework.nest.map_structure_up_to")
+
+
+@export("contrib.framework.nest.assert_shallow_structure")
+def assert_shallow_structure(shallow_tree: Any, input_tree: Any, check_types: bool = True) -> None:
+    """Raises unless the second structure is the first one, with anything in place of its leaves."""
+    tree.flatten_up_to(shallow_tree, input_tree, check_types)
+
+
+@export("contrib.framework.nest.flatten_dict_items")
+def flatten_dict_items(dictionary: Any) -> dict[Any, Any]:
+    """Pairs the leaves of each key with those of its value."""
+    pairs = [pair for key, value in dictionary.items() for pair in zip(flatten(key), _parts(key, value), strict=True)]
+    if len(flat := dict(pairs)) != len(pairs):
+        raise ValueError(f"a key occurs more than once in {list(dictionary)}")
+    return flat
+
+
+def _parts(key: Any, value: Any) -> list[Any]:
+    return flatten(value) if is_nested(key) else [value]

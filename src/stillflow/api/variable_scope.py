@@ -452,3 +452,9 @@ def get_local_variable(name: str, *args: Any, **kwargs: Any) -> Any:
 @export("no_regularizer")
 def no_regularizer(_: Any) -> None:
     """A regularizer that adds no loss, to override a scope's."""
+
+
+@export("python.ops.variable_scope._pure_variable_scope")
+def pure_variable_scope(name_or_scope: Any, reuse: Any = None, **kwargs: Any) -> variable_scope:
+    """`variable_scope`, without a name scope."""
+    return variable_scope(name_or_scope, reuse=reuse, auxiliary_name_scope=False, **kwargs)

@@ -223,3 +223,15 @@ class StandardCell(LayerRNNCell):
     def _dense_names(self, prefix: str) -> list[str]:
         oldest = prefix.title() + "Linear/"
         return [spelling(prefix + "kernel", oldest + "Matrix"), spelling(prefix + "bias", oldest + "Bias")]
+
+
+@export("python.ops.rnn_cell_impl._zero_state_tensors")
+def zero_state_tensors(state_size: Any, batch_size: Any, dtype: Any) -> Any:
+    """A batch of zeros for each of the sizes."""
+    return recurrence.zero_state(state_size, batch_size, dtype)
+
+
+@export("python.ops.rnn_cell_impl.assert_like_rnncell")
+def assert_like_rnncell(cell_name: str, cell: Any) -> None:
+    """Raises TypeError unless it behaves as a cell."""
+    check_cell(cell)
