@@ -32,7 +32,10 @@ class Accumulator:
         with self._changed:
             if step < self.step:
                 return
-            if not dims_.fits(wanted := self._shape if self.count else self._dims, shape):
+            wanted = self._shape if self.count else self._dims
+            if wanted is not None and shape is not None and None not in parts and not self.count:
+                wanted += (None,) * (len(shape) - len(wanted))  # For rows, the shape declares only the first axes.
+            if not dims_.fits(wanted, shape):
                 raise ValueError(f"the gradient has the shape {dims_.show(shape)}, and not {dims_.show(wanted)}")
             self._shape = dims_.merge(wanted, shape)
             if self._shape and (rows := self._shape[0]) is not None and any(key and key >= rows for key in parts):

@@ -32,6 +32,8 @@ def _concat_shape(*inputs: Spec) -> Spec:
     *values, axis = inputs
     rank = next((value.rank for value in values if value.rank is not None), None)
     chosen = axis.scalar("the axis")
+    if rank == 0:
+        raise ValueError("scalars have no axis to be joined along; use tf.stack")
     if rank is None or chosen is None:
         return Spec(values[0].dtype, None if rank is None else (None,) * rank)
     chosen = dims_.normal_axis(chosen, rank)

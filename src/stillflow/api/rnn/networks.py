@@ -198,7 +198,7 @@ def static_bidirectional_rnn(
     run = functools.partial(static_rnn, sequence_length=sequence_length, dtype=dtype)
     reverse = functools.partial(_reverse_steps, lengths=sequence_length)
     both = _both_ways(run, reverse, inputs, (cell_fw, initial_state_fw), (cell_bw, initial_state_bw), scope)
-    return nest.map_structure(lambda *pair: arrays.concat(pair, -1), *both[::2]), both[1], both[3]
+    return nest.map_structure(lambda *pair: arrays.concat(pair, 1), *both[::2]), both[1], both[3]
 
 
 def _stack(layer: Any, inputs: Any, cells: Any, states: Any, scope: Any) -> tuple[Any, Any, Any]:
