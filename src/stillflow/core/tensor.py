@@ -64,6 +64,14 @@ class Tensor(Operand):
     def _shape(self) -> TensorShape:
         return self.shape
 
+    @_shape.setter
+    def _shape(self, shape: Any) -> None:
+        self.spec.dims = as_dims(shape)
+
+    @property
+    def _op(self) -> "Operation":
+        return self.op
+
     def consumers(self) -> list["Operation"]:
         return list(self._consumers)
 
