@@ -29,6 +29,8 @@ def sampler(name: str, signature: str, shape: Rule, draw: Rule, **rest: Any) -> 
         values, reserved = draw(xp, inputs[arity], *inputs[:arity], **attrs)
         return values, philox.advance(inputs[arity], reserved)
 
+    # Nearly all the calls are Philox's, on one number for every four values.
+    rest.setdefault("touches", lambda *specs: max(spec.size or 0 for spec in specs) // 4)
     OpDef(name, signature, shape_rule, kernel, random=True, fresh=True, calls=_CALLS, **rest)
 
 
