@@ -1,5 +1,7 @@
 """Exported graphs: they leave the graph as it was, come back with the same results, and can be frozen."""
 
+import zlib
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -19,8 +21,10 @@ from tests.test_oracle import assert_same
 
 def _round_trips():
     """Every case with a branch, a loop or a list, and a sample of the others."""
-    for number, (name, release, case) in enumerate(transcripts.cases()):
-        if name.startswith(("control_flow", "export ")) or (number % 15 == 0 and "tempfile" not in case):
+    for name, release, case in transcripts.cases():
+        if name.startswith(("control_flow", "export ")) or (
+            zlib.crc32(case.encode()) % 15 == 0 and "tempfile" not in case
+        ):
             yield pytest.param(release, case, id=name)
 
 
