@@ -40,6 +40,8 @@ class Accumulator:
             self._shape = dims_.merge(wanted, shape)
             if self._shape and (rows := self._shape[0]) is not None and any(key and key >= rows for key in parts):
                 raise ValueError(f"the indices {list(parts)} are not all below {rows}")
+            if self._shape and None not in parts:  # Only the declared shape can tell the number of rows.
+                self._shape = (self._dims[0] if self._dims else None, *self._shape[1:])
             for key, part in parts.items():
                 total, terms = self._sums.get(key, (0, 0))
                 self._sums[key] = total + part, terms + 1
