@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose, assert_equal
 from PIL import Image
 
 import stillflow as tf
-from stillflow.api.keras import applications_vgg, datasets
+from stillflow.api.keras import applications, datasets
 from tests.files.keras import shuffled
 
 keras = tf.keras
@@ -35,9 +35,9 @@ def serve(tmp_path, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         url = f"http://127.0.0.1:{server.server_port}/"
-        for holder, name in (datasets, "SOURCE_URL"), (datasets, "CIFAR_URL"), (applications_vgg, "WEIGHTS_URL"):
+        for holder, name in (datasets, "SOURCE_URL"), (datasets, "CIFAR_URL"), (applications, "WEIGHTS_URL"):
             monkeypatch.setattr(holder, name, url)
-        monkeypatch.setattr(applications_vgg, "CLASSES_URL", url + "classes")
+        monkeypatch.setattr(applications, "CLASSES_URL", url + "classes")
 
         def put(name, data):
             (root / name).write_bytes(data)
@@ -112,7 +112,7 @@ def test_shuffled_data_sets_come_as_in_tensorflow(serve):
 
 def test_imagenet_conventions(serve, monkeypatch):
     serve("classes", data := json.dumps({n: [f"n{n}", f"name{n}"] for n in range(1000)}).encode())
-    monkeypatch.setattr(applications_vgg, "CLASSES_HASH", hashlib.md5(data).hexdigest())
+    monkeypatch.setattr(applications, "CLASSES_HASH", hashlib.md5(data).hexdigest())
     vgg = keras.applications.vgg16
     assert vgg.decode_predictions([np.arange(1000)], 2) == [[("n999", "name999", 999), ("n998", "name998", 998)]]
     pixels = np.arange(12).reshape(1, 2, 2, 3)

@@ -210,3 +210,10 @@ print(model.layers[0].name, np_utils.to_categorical([1]), K.image_dim_ordering()
 """)
     assert run(script) == "dense_1 [[0. 1.]] th channels_first\n"
     assert h5py.is_hdf5(tmp_path / "weights")
+
+
+def test_standalone_keras_has_its_defaults_seeds_and_older_spellings():
+    ours, real = json.loads(run(FILES / "idioms.py")), json.loads((FILES / "idioms.json").read_text())
+    assert ours.keys() == real.keys()
+    for name in real:
+        assert_allclose(ours[name], real[name], atol=1e-5, err_msg=name)

@@ -74,6 +74,7 @@ contrib.framework contrib.framework.python.{ops,framework} contrib.framework.pyt
 contrib.framework contrib.slim contrib.slim.variables contrib.framework.python.framework.{checkpoint_utils,tensor_util}
 contrib.losses contrib.slim.losses contrib.losses.python.losses contrib.losses.python.losses.loss_ops
 contrib.slim  contrib.slim.python.slim contrib.slim.python.slim.data
+contrib.slim.nets contrib.slim.python.slim.nets
 contrib.training contrib.training.python.training contrib.training.python.training.{hparam,training,evaluation}
 contrib.opt   contrib.opt.python.training.{external_optimizer,weight_decay_optimizers,moving_average_optimizer}
 contrib.rnn   contrib.rnn.python.ops.{core_rnn,core_rnn_cell,core_rnn_cell_impl,rnn,rnn_cell,lstm_ops}

@@ -103,6 +103,7 @@ KERAS_OPTIMIZERS_HAVE_THEIR_FIRST_FORM = Behaviour(last=(1, 13))
 KERAS_TRAINS_IN_ITS_FIRST_FORM = Behaviour(last=(1, 12))
 """Weighted losses are divided by the weights, every average is over samples, and a lone epoch has its heading."""
 KERAS_COUNTS_NONZERO_WEIGHTS = Behaviour(last=(1, 10))
+RESNET_HAS_ITS_FIRST_NAMES = Behaviour(last=(1, 14))
 KERAS_SHUFFLES_AFRESH = Behaviour(first=(1, 13), last=(1, 15))
 """Each epoch's order starts from the unshuffled one, and the validation data is always shuffled."""
 COSINE_LOSS_IS_A_MEAN = Behaviour(last=(1, 4))

@@ -17,7 +17,7 @@ from stillflow.api.keras.variants import with_parameter
 from stillflow.api.namespace import export, module, named
 from stillflow.api.session import Session
 from stillflow.api.variables import Variable, is_variable_initialized
-from stillflow.core import dtypes
+from stillflow.core import dtypes, releases
 from stillflow.core.apply import convert
 from stillflow.core.defaults import get_default_session, stacks
 from stillflow.core.eager_tensor import EagerTensor
@@ -70,6 +70,13 @@ def _state(graph: Graph | None = None) -> _GraphState:
 def is_standalone() -> bool:
     """Whether the program takes its layers from `import keras`, which names and saves them in ways of its own."""
     return "layers" in vars(keras := module("python.keras")) and sys.modules.get("keras") is keras
+
+
+def does(behaviour: releases.Behaviour) -> bool:
+    """Whether the program's Keras has a behaviour. Standalone Keras 2.2 trains as `tf.keras` did in 1.10."""
+    return (
+        behaviour.first <= (1, 10) <= behaviour.last if is_standalone() and not releases.VERSION_2 else bool(behaviour)
+    )
 
 
 @export("keras.backend.get_uid")
@@ -181,6 +188,16 @@ def set_session(session: Any) -> None:
     _state(session.graph).session = session
 
 
+_initializes = True
+
+
+@export("keras.backend.manual_variable_initialization")
+def manual_variable_initialization(value: bool) -> None:
+    """Chooses whether the program initializes the weights, in place of `get_session`."""
+    global _initializes
+    _initializes = not value
+
+
 @export("keras.backend.get_session")
 def get_session(op_input_list: Any = ()) -> Any:
     """The default session, or else Keras's own. The weights that have no value in it are initialized."""
@@ -188,7 +205,7 @@ def get_session(op_input_list: Any = ()) -> Any:
     state, session = _state(graph), get_default_session()
     if session is None:
         session = state.session = state.session or Session(graph=graph)
-    if unchecked := state.variables[state.initialized.get(session, 0) :]:
+    if _initializes and (unchecked := state.variables[state.initialized.get(session, 0) :]):
         ready = session.run([is_variable_initialized(variable) for variable in unchecked])
         fresh = [variable for variable, done in zip(unchecked, ready, strict=True) if not done]
         session.run([variable.initializer for variable in fresh])

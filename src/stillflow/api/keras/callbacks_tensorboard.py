@@ -8,6 +8,7 @@ import numpy as np
 from tensorboard.compat.proto.summary_pb2 import Summary
 
 from stillflow.api import summary
+from stillflow.api.keras import backend
 from stillflow.api.keras.callback import Callback, Logs
 from stillflow.api.namespace import export
 from stillflow.api.session import Session
@@ -66,7 +67,11 @@ class TensorBoard(Callback):
             if name not in ("batch", "size") and not np.ndim(value):
                 folder = "validation" if name.startswith("val_") else "train"
                 tag = name.removeprefix("val_") if releases.VERSION_2 else name
-                tag = tag if releases.KERAS_TRAINS_IN_ITS_FIRST_FORM and prefix == "epoch_" else prefix + tag
+                tag = (
+                    tag
+                    if backend.does(releases.KERAS_TRAINS_IN_ITS_FIRST_FORM) and prefix == "epoch_"
+                    else prefix + tag
+                )
                 self._writer(folder).add_summary(Summary(value=[{"tag": tag, "simple_value": float(value)}]), step)
 
     def _after_batch(self, batch: int, logs: Logs = None) -> None:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from stillflow.api import arrays, math, nn
 from stillflow.api.arguments import as_list
-from stillflow.api.keras import activations, regularizers, serialization, stored_functions
+from stillflow.api.keras import activations, backend, regularizers, serialization, stored_functions
 from stillflow.api.keras.layer import BuiltIn, map_shapes
 from stillflow.api.namespace import export, module
 from stillflow.core.apply import apply
@@ -173,6 +173,9 @@ class Lambda(BuiltIn):
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
         return self.mask(inputs, mask) if callable(self.mask) else self.mask
+
+    def _declares_shapes(self) -> bool:
+        return self._output_shape is not None and backend.is_standalone()
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         if self._output_shape is None:

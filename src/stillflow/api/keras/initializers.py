@@ -1,11 +1,13 @@
 """The initializers under the names and defaults of Keras and of 2.0."""
 
+import copy
+import functools
 from typing import Any
 
 import numpy as np
 
 from stillflow.api import initializers as plain
-from stillflow.api.keras import serialization
+from stillflow.api.keras import backend, serialization
 from stillflow.api.keras.variants import variant
 from stillflow.api.module import snake_case
 from stillflow.api.namespace import named, publish
@@ -106,6 +108,24 @@ for _author, _scale in ("he", 2.0), ("lecun", 1.0):
 get, serialize, deserialize = serialization.family(
     "initializer", lambda name: (_v2 if releases.VERSION_2 else _v1).get(name), "keras.initializers"
 )
+
+
+def seeded_by_numpy(initializer: Any) -> Any:
+    """Standalone Keras draws from NumPy's global generator, so that `np.random.seed` settles the weights."""
+    kinds = plain.RandomUniform | plain.RandomNormal | plain.VarianceScaling | plain.Orthogonal
+    if not isinstance(initializer, kinds) or initializer.seed is not None:
+        return initializer
+    if isinstance(initializer, plain.Orthogonal):
+        return functools.partial(_orthogonal, initializer.gain)
+    seeded = copy.copy(initializer)
+    seeded.seed = backend.draw_seed()
+    return seeded
+
+
+def _orthogonal(gain: float, shape: list[int], dtype: DType) -> Tensor:
+    normal = np.random.normal(size=(int(np.prod(shape[:-1])), shape[-1]))
+    left, _, right = np.linalg.svd(normal, full_matrices=False)
+    return convert(gain * (left if left.shape == normal.shape else right).reshape(shape).astype(dtype.numpy))
 
 
 def default(dtype: DType) -> Any:

@@ -13,6 +13,7 @@ from stillflow.api.autograph import conversion
 from stillflow.api.framework import init_scope
 from stillflow.api.keras import activations, backend, constraints, initializers, nodes, regularizers, serialization
 from stillflow.api.keras.input_spec import InputSpec
+from stillflow.api.keras.standalone_spellings import with_old_spellings
 from stillflow.api.keras.weights import Owner, current
 from stillflow.api.module import snake_case
 from stillflow.api.namespace import export, module
@@ -70,6 +71,10 @@ def _shapes(structure: Any) -> Any:
     return nest.map_structure(lambda leaf: getattr(leaf, "shape", None), structure)
 
 
+def _tuples(structure: Any) -> Any:
+    return nest.map_structure(lambda leaf: as_dims(getattr(leaf, "shape", None)), structure)
+
+
 @export("keras.layers.Layer")
 class Layer(Owner, nodes.Connected):
     """A function with weights. Subclasses make those in `build`, when the input's shape is known, and define `call`."""
@@ -108,6 +113,16 @@ class Layer(Owner, nodes.Connected):
         name = self._default_name()
         number = backend.get_uid(name) - (not backend.is_standalone())
         return f"{name}_{number}" if number else name
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        if not backend.is_standalone():
+            raise AttributeError("a layer's name cannot be changed; give it to the constructor")
+        self._name = name
 
     @property
     def dtype(self) -> str | None:
@@ -207,11 +222,29 @@ class Layer(Owner, nodes.Connected):
                 outputs = nest.map_structure(own, Layer.__call__(self, inputs, *args, **kwargs))
         finally:
             current.is_connecting = False
+        if self._declares_shapes():
+            self._take_declared_shapes(inputs, outputs)
         kwargs = {name: value for name, value in kwargs.items() if value is not None}
         if hasattr(self, "return_state") and all(map(nodes.history_of, kwargs.get("initial_state", [None]))):
             inputs = [inputs, *kwargs.pop("initial_state")]
         nodes.Node(self, nest.map_structure(lambda x: x, inputs), outputs, args, kwargs).claim_outputs()
         return outputs
+
+    def _is_written_for_standalone(self, method: str) -> bool:
+        """Whether the program defines the method for standalone Keras, whose shapes are tuples."""
+        return backend.is_standalone() and not is_built_in(getattr(type(self), method))
+
+    def _declares_shapes(self) -> bool:
+        return self._is_written_for_standalone("compute_output_shape")
+
+    def _take_declared_shapes(self, inputs: Any, outputs: Any) -> None:
+        """Standalone Keras takes a layer's word for the sizes that its ops leave open."""
+        leaves = nest.flatten(outputs)
+        if any(y.spec.dims is None or None in y.spec.dims[1:] for y in leaves):
+            shapes = nest.flatten(map_shapes(lambda shape: shape, self.compute_output_shape(_tuples(inputs))))
+            for y, shape in zip(leaves, shapes, strict=False):
+                if y.shape.is_compatible_with(shape):
+                    y.set_shape(shape)
 
     def _stand_ins(self, inputs: Any) -> Any:
         shapes = self.compute_output_shape(_shapes(inputs))
@@ -233,7 +266,7 @@ class Layer(Owner, nodes.Connected):
         was_connecting, current.is_connecting = current.is_connecting, False
         try:
             with init_scope() if get_default_graph().is_function else contextlib.nullcontext():
-                self.build(_shapes(inputs))
+                self.build(_tuples(inputs) if self._is_written_for_standalone("build") else _shapes(inputs))
         finally:
             current.is_connecting = was_connecting
         self.built = True
@@ -333,6 +366,10 @@ class BuiltIn(Layer):
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+
+    def __init_subclass__(cls) -> None:
+        if is_built_in(cls) and "__init__" in vars(cls):
+            cls.__init__ = with_old_spellings(cls.__name__, cls.__init__)  # type: ignore[method-assign]
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Stores a constructor's `locals()` as attributes, which is where `get_config` looks for them."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from stillflow.api import tf_logging
+from stillflow.api.keras import backend
 from stillflow.api.keras.callback import CallbackList, History
 from stillflow.api.keras.progbar import Progbar
 from stillflow.api.keras.sources import Arrays, Source
@@ -15,7 +16,7 @@ from stillflow.core import releases
 
 class _Bar(Progbar):
     def __init__(self, source: Source, verbose: Any) -> None:
-        unit = "sample" if source.samples and not releases.KERAS_TRAINS_IN_ITS_FIRST_FORM else "step"
+        unit = "sample" if source.samples and not backend.does(releases.KERAS_TRAINS_IN_ITS_FIRST_FORM) else "step"
         super().__init__(source.samples or source.steps, verbose=verbose, unit_name=unit)
         self.reached = 0
 
@@ -100,7 +101,7 @@ def _announce(source: Source, validation: Source | None) -> None:
         word = "for" if releases.VERSION_2 and not of.samples else "on"
         return f"{word} {of.samples} samples" if of.samples else f"{word} {of.steps} steps"
 
-    wanted = validation is not None or not releases.KERAS_TRAINS_IN_ITS_FIRST_FORM
+    wanted = validation is not None or not backend.does(releases.KERAS_TRAINS_IN_ITS_FIRST_FORM)
     if wanted and not source.is_generator and source.steps:
         print(
             f"Train {amount(source)}" + (f", validate {amount(validation)}" if validation and validation.steps else "")
@@ -118,6 +119,10 @@ def fit(
     history = History()
     model.history, model.stop_training = history, False
     callbacks = CallbackList([*(callbacks or ()), history], model, parameters)
+    if isinstance(validation, Arrays) and (backend.is_standalone() or releases.KERAS_TRAINS_IN_ITS_FIRST_FORM):
+        unweighted = [np.ones(validation.samples or 0, "float32") for part in validation.form.weights if part is None]
+        for callback in callbacks.callbacks:
+            callback.validation_data = [*validation.arrays, *unweighted]
     if verbose:
         _announce(source, validation)
     callbacks.call("on_train_begin", {})
@@ -125,7 +130,7 @@ def fit(
         if model.stop_training:
             break
         callbacks.call("on_epoch_begin", epoch, {})
-        if verbose and (epochs.stop > 1 or releases.KERAS_TRAINS_IN_ITS_FIRST_FORM):
+        if verbose and (epochs.stop > 1 or backend.does(releases.KERAS_TRAINS_IN_ITS_FIRST_FORM)):
             print(f"Epoch {epoch + 1}/{epochs.stop}")
         bar, rounds = _Bar(source, verbose), epochs.stop - epoch
         count = len(_epoch(model, "train", source, callbacks, bar, rounds))
@@ -142,15 +147,15 @@ def fit(
         logs = model._steps().read(_mean_over(source, "train"))
         is_due = epoch + 1 in frequency if isinstance(frequency, Container) else (epoch + 1) % frequency == 0
         if validation is not None and is_due and not model.stop_training:
-            validation.shuffle = bool(releases.KERAS_SHUFFLES_AFRESH) and not model.stateful
+            validation.shuffle = backend.does(releases.KERAS_SHUFFLES_AFRESH) and not model.stateful
             held_out = validation.like(source) if source.is_generator and isinstance(validation, Arrays) else validation
             scores = _single_pass(model, "test", held_out, callbacks, 0, rounds)
             logs |= {f"val_{name}": value for name, value in scores.items()}
         shown = dict(logs)
-        if releases.KERAS_TRAINS_IN_ITS_FIRST_FORM:
+        if backend.does(releases.KERAS_TRAINS_IN_ITS_FIRST_FORM):
             bar.finish(shown)
         callbacks.call("on_epoch_end", epoch, logs)
-        if not releases.KERAS_TRAINS_IN_ITS_FIRST_FORM:
+        if not backend.does(releases.KERAS_TRAINS_IN_ITS_FIRST_FORM):
             bar.finish(shown)
     callbacks.call("on_train_end", {})
     return history

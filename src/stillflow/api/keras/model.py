@@ -55,6 +55,8 @@ class Model(Network):
     _run_eagerly: bool | None = None
     _compiled_flags: Any = None
     """Whether each layer was trainable when the model was compiled, which is what counts."""
+    _trains_as_a_function = False
+    """TensorFlow then leaves out the optimizer's clipping."""
     _prepared: Steps | None = None
     _input_structure: Any = None
     _given_targets: Any = None
@@ -83,6 +85,7 @@ class Model(Network):
             _compile_weighted_metrics=weighted_metrics,
             _given_targets=target_tensors,
             _run_eagerly=kwargs.get("run_eagerly"),
+            _trains_as_a_function=kwargs.get("experimental_run_tf_function", bool(releases.VERSION_2)),
             _compiled_flags={layer: layer._trainable for layer in self._with_inner_layers()},
             _prepared=None,
         )

@@ -12,6 +12,7 @@ from stillflow.api.keras.topology import Topology
 from stillflow.api.keras.weights import current, distinct
 from stillflow.api.namespace import export
 from stillflow.api.variables import Variable
+from stillflow.core import releases
 from stillflow.core.apply import convert
 from stillflow.core.shapes import TensorShape
 
@@ -80,6 +81,9 @@ class Network(Layer):
 
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
+        if backend.is_standalone() and not releases.VERSION_2:  # There the layers keep their own flags.
+            self._trainable = trainable
+            return
         Layer.trainable.fset(self, trainable)  # type: ignore[attr-defined]
         for layer in vars(self).get("_layers", ()):
             layer.trainable = trainable

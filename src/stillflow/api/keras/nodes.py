@@ -79,6 +79,7 @@ class Node:
         for index, y in enumerate(self.results):
             if isinstance(y, Tensor):
                 vars(y)["_keras_history"] = History(layer, len(layer._inbound_nodes) - 1, index)
+                vars(y)["_keras_shape"] = y.spec.dims
                 vars(y.graph).setdefault("_keras_derived", {})
 
     @property

@@ -49,7 +49,8 @@ class Dropout(_Noise):
 
     def _disturb(self, x: Any) -> Any:
         share = {"rate": self.rate} if releases.DROPOUT_TAKES_A_RATE else {"keep_prob": 1 - self.rate}
-        return nn.dropout(x, noise_shape=self.noise_shape, seed=self.seed, **share)
+        seed = backend.draw_seed() if self.seed is None and backend.is_standalone() else self.seed
+        return nn.dropout(x, noise_shape=self.noise_shape, seed=seed, **share)
 
     def _spare(self, x: Any) -> Any:
         return arrays.identity(x)

@@ -52,9 +52,11 @@ def _as_loss(identifier: Any) -> Any:
 
 
 def _weighted_loss(loss: Any, y_true: Any, y_pred: Any, weights: Any) -> Any:
-    if weights is not None and releases.KERAS_TRAINS_IN_ITS_FIRST_FORM:
+    if weights is not None and backend.does(releases.KERAS_TRAINS_IN_ITS_FIRST_FORM):
         counted = math.cast(math.not_equal(weights, 0), weights.dtype)
-        weights = math.div_no_nan(weights, reduce_mean(counted if releases.KERAS_COUNTS_NONZERO_WEIGHTS else weights))
+        weights = math.div_no_nan(
+            weights, reduce_mean(counted if backend.does(releases.KERAS_COUNTS_NONZERO_WEIGHTS) else weights)
+        )
     value = loss(y_true, y_pred, weights)
     return value if value.spec.rank == 0 else reduce_mean(value)
 
@@ -154,7 +156,9 @@ class Objective:
                 weight = mask if weight is None else losses._weighted(mask, weight)
             each.append(_weighted_loss(self.losses[place], target, output, weight))
             target = math.cast(target, output.dtype)
-            if mask is None and releases.KERAS_TRAINS_IN_ITS_FIRST_FORM:  # A batch's single score counts by its size.
+            if mask is None and backend.does(
+                releases.KERAS_TRAINS_IN_ITS_FIRST_FORM
+            ):  # A batch's single score counts by its size.
                 mask = constants.ones(arrays.shape(output)[:1])
             for _, is_weighted, metric in (entry for entry in self._scoring if entry[0] == place):
                 given = weight if is_weighted and weight is not None else mask
@@ -171,7 +175,7 @@ class Objective:
         ]
         loss = sum((math.cast(term, terms[0].dtype) for term in terms[1:]), terms[0])
         wide, *parts = (math.cast(x, dtypes.float64) for x in [loss, *each[: len(self.loss_names) - 1]])
-        share = size if releases.KERAS_TRAINS_IN_ITS_FIRST_FORM else constants.constant(1, dtypes.float64)
+        share = size if backend.does(releases.KERAS_TRAINS_IN_ITS_FIRST_FORM) else constants.constant(1, dtypes.float64)
         counts = convert([size, share])
         added = [(self._losses, wide * counts), (self._counts, counts)]
         added += [(total, part * share) for total, part in zip(self._parts, parts, strict=True)]
@@ -198,14 +202,16 @@ class Objective:
                 metric.reset_states()
 
 
-def descend(optimizer: Any, loss: Any, weights: list[Any], tape: Any = None) -> list[Any]:
-    """The ops of one step of a Keras or `tf.train` optimizer."""
+def descend(optimizer: Any, loss: Any, weights: list[Any], tape: Any, clips: bool) -> list[Any]:
+    """The ops of one step of a Keras or `tf.train` optimizer. In a graph the former always clips."""
     if not weights:
         return []
     in_graph = not backend.runs_at_once()
     if isinstance(optimizer, Optimizer) and (in_graph or type(optimizer).get_updates is not Optimizer.get_updates):
         return as_list(optimizer.get_updates(loss=loss, params=weights))
     grads = gradients(loss, weights) if tape is None else tape.gradient(loss, weights)
+    if clips and isinstance(optimizer, Optimizer):
+        grads = optimizer._clipped(grads)
     update = optimizer.apply_gradients(list(zip(grads, weights, strict=True)))
     for variable in optimizer.variables() if in_graph else ():
         backend.track(variable)

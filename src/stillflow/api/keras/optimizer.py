@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from stillflow.api import clipping, framework, math, nest
-from stillflow.api.arguments import TensorLike
+from stillflow.api.arguments import TensorLike, refuse
 from stillflow.api.gradients import gradients
 from stillflow.api.initializers import Constant
 from stillflow.api.keras import backend, initializers, schedules
@@ -41,7 +41,7 @@ class Optimizer:
     _replay: Replay | None = None
     """Only where all the hooks are ours is a trace known to do what they would."""
 
-    def __init__(self, name: str, **kwargs: Any) -> None:
+    def __init__(self, name: str | None = None, **kwargs: Any) -> None:
         for key, value in kwargs.items():
             if key not in ("clipnorm", "clipvalue", "lr", "decay"):
                 raise TypeError(f"{type(self).__name__} has no argument {key!r}")
@@ -77,12 +77,20 @@ class Optimizer:
             raise ValueError(f"{missing[0]!r} has no gradient: no differentiable path leads from it to the loss")
         return self._clipped(grads)
 
-    def get_updates(self, loss: TensorLike, params: Any) -> list[Any]:
-        """In a graph, a list of the one op that takes a step down the gradient of a loss tensor."""
+    def get_updates(self, loss: TensorLike, params: Any, *older: Any) -> list[Any]:
+        """In a graph, a list of the one op that takes a step down the gradient of a loss tensor.
+
+        Keras 1's arguments were the weights, their constraints, which are now the weights' own, and the loss.
+        """
+        if older:
+            refuse(constraints=params or None)
+            params, (loss,) = loss, older
         return [self.apply_gradients(zip(self.get_gradients(loss, params), nest.flatten(params), strict=True))]
 
     def _clipped(self, grads: list[Any]) -> list[Any]:
-        if (norm := vars(self).get("clipnorm")) is not None:
+        if (norm := vars(self).get("clipnorm")) and backend.is_standalone():  # It clips all gradients as one.
+            grads = clipping.clip_by_global_norm(grads, norm)[0]
+        elif norm is not None and not backend.is_standalone():
             grads = [None if grad is None else clipping.clip_by_norm(grad, norm) for grad in grads]
         if (limit := vars(self).get("clipvalue")) is not None:
             grads = [None if grad is None else clipping.clip_by_value(grad, -limit, limit) for grad in grads]
@@ -313,6 +321,10 @@ class Optimizer:
     def weights(self) -> list[Variable]:
         """`iterations` and the slots, in the order of their creation."""
         return self._weights
+
+    @weights.setter
+    def weights(self, weights: list[Variable]) -> None:
+        self._weights = weights
 
     def variables(self) -> list[Variable]:
         return self._weights

@@ -46,7 +46,7 @@ _FIRST_FORMS: dict[str, tuple[str, dict[str, float]]] = {
 def _with_first_form(init: Any, order: str, defaults: dict[str, float]) -> Any:
     @functools.wraps(init)
     def either_form(self: Any, *args: Any, **kwargs: Any) -> None:
-        if releases.KERAS_OPTIMIZERS_HAVE_THEIR_FIRST_FORM:
+        if releases.KERAS_OPTIMIZERS_HAVE_THEIR_FIRST_FORM or backend.is_standalone():
             args, kwargs = (), defaults | dict(zip(order.split()[: len(args)], args, strict=True)) | kwargs
             if "learning_rate" in kwargs:
                 kwargs["lr"] = kwargs.pop("learning_rate")
@@ -68,6 +68,8 @@ class _Fused(Optimizer):
             if cls.__name__ in _FIRST_FORMS:
                 cls.__init__ = _with_first_form(cls.__init__, *_FIRST_FORMS[cls.__name__])  # type: ignore[method-assign]
             _CLASSES[cls.__name__.lower()] = publish(cls, f"keras.optimizers.{cls.__name__}")
+            if cls.__name__ in _FIRST_FORMS:
+                publish(cls, f"python.keras.optimizers.{cls.__name__.lower()}")
 
     def __init__(self, name: str, options: dict[str, Any], learning_rate: Any, **arguments: Any) -> None:
         super().__init__(name, **options)
@@ -372,6 +374,12 @@ class Ftrl(_Fused):
     def get_config(self) -> dict[str, Any]:
         names = "initial_accumulator_value", "l2_shrinkage_regularization_strength"
         return super().get_config() | {name: getattr(self, f"_{name}") for name in names}
+
+
+@export("python.keras.optimizers.TFOptimizer")
+def tf_optimizer(optimizer: train.Optimizer) -> train.Optimizer:
+    """An optimizer of `tf.train` as `compile` takes it, which is as it is."""
+    return optimizer
 
 
 @export("keras.optimizers.serialize")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stillflow.api.keras import backend
 from stillflow.api.namespace import export
 from stillflow.core import releases
 
@@ -64,7 +65,7 @@ class Progbar:
             sys.stdout.write("\b" * self._shown + "\r" + line.ljust(self._shown) + "\n" * is_done)
             self._shown, self.next_refresh = len(line), now + self.interval
         elif self.verbose == 2 and is_done:
-            done = "" if releases.KERAS_TRAINS_IN_ITS_FIRST_FORM else self._count(current)
+            done = "" if backend.does(releases.KERAS_TRAINS_IN_ITS_FIRST_FORM) else self._count(current)
             sys.stdout.write(f"{done} - {now - self._start:.0f}s{self._means()}\n")
         sys.stdout.flush()
 

@@ -53,7 +53,7 @@ class Arrays(Source):
 
     def _shuffled(self) -> Any:
         assert self.samples and self.batch_size
-        if releases.KERAS_SHUFFLES_AFRESH:
+        if backend.does(releases.KERAS_SHUFFLES_AFRESH):
             self._order = np.arange(self.samples)
         if self.shuffle == "batch":
             whole = self._order[: self.samples - self.samples % self.batch_size]

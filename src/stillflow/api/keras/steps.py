@@ -134,7 +134,8 @@ class Steps:
                 targets = [fed if tensor is None else tensor for fed, tensor in zip(targets, fixed, strict=True)]
                 loss, counting = self.objective.measure(list(map(convert, outputs)), targets, weights)
             if mode == "train":
-                updates += descend(model.optimizer, loss, model.trainable_weights, tape)
+                clips = backend.is_standalone() or not (eagerly or model._trains_as_a_function)
+                updates += descend(model.optimizer, loss, model.trainable_weights, tape, clips)
         return [], [*updates, *counting]
 
     def _reader(self, resets: bool) -> Callable[[], Runnable]:

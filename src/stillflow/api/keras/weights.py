@@ -12,6 +12,7 @@ from stillflow.api import nest
 from stillflow.api.arguments import as_list, refuse
 from stillflow.api.framework import init_scope
 from stillflow.api.keras import backend, constraints, initializers, nodes, regularizers
+from stillflow.api.keras.standalone_spellings import shape_may_come_first
 from stillflow.api.module import Module
 from stillflow.api.partitioned_variables import PartitionedVariable
 from stillflow.api.trackable import Trackable
@@ -154,6 +155,7 @@ class Owner(Module):
             if isinstance(layer, Owner):
                 layer.trainable = trainable
 
+    @shape_may_come_first
     def add_weight(
         self,
         name: str | None = None,
@@ -209,6 +211,7 @@ class Owner(Module):
         refuse(partitioner=options.pop("partitioner"))
         initializer = initializer or initializers.default(dtype)
         initializer = initializer() if isinstance(initializer, type) else initializer
+        initializer = initializers.seeded_by_numpy(initializer) if backend.is_standalone() else initializer
         options["use_resource"] = options["use_resource"] is not False
         with init_scope():
             variable = Variable(lambda: initializer(shape, dtype=dtype), name=name, dtype=dtype, **options)
@@ -223,11 +226,27 @@ class Owner(Module):
         nested = [weight for layer in self._tracked_layers for weight in layer.trainable_weights]
         return distinct(self._trainable_weights + nested) if nested else list(self._trainable_weights)
 
+    @trainable_weights.setter
+    def trainable_weights(self, weights: list[Variable]) -> None:
+        self._trainable_weights = self._taken_over(weights)
+
     @property
     def non_trainable_weights(self) -> list[Variable]:
         if self._trainable:
             return distinct(self._non_trainable_weights + self._of_tracked_layers("non_trainable_weights"))
         return distinct(self._trainable_weights + self._non_trainable_weights + self._of_tracked_layers("weights"))
+
+    @non_trainable_weights.setter
+    def non_trainable_weights(self, weights: list[Variable]) -> None:
+        self._non_trainable_weights = self._taken_over(weights)
+
+    def _taken_over(self, weights: list[Variable]) -> list[Variable]:
+        """Standalone Keras lets a layer list its weights itself. They may have been adopted as the other kind."""
+        if not backend.is_standalone():
+            raise AttributeError("the lists of weights cannot be assigned; use add_weight")
+        for held in self._trainable_weights, self._non_trainable_weights:
+            held[:] = [weight for weight in held if not any(weight is other for other in weights)]
+        return distinct(list(weights))
 
     @property
     def weights(self) -> list[Variable]:

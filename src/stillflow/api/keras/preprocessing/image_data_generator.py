@@ -7,9 +7,9 @@ import numpy as np
 
 from stillflow.api.keras import backend, spatial
 from stillflow.api.keras.preprocessing import image
+from stillflow.api.keras.preprocessing.image_data_frames import DataFrameIterator
 from stillflow.api.keras.preprocessing.image_iterators import DirectoryIterator, NumpyArrayIterator
 from stillflow.api.namespace import export
-from stillflow.core.errors import UnsupportedError
 
 _GEOMETRY = "theta", "tx", "ty", "shear", "zx", "zy"
 
@@ -110,9 +110,11 @@ class ImageDataGenerator:
         """Batches from a folder that has a folder of images for each class."""
         return DirectoryIterator(**self._handed_on(locals()))
 
-    def flow_from_dataframe(self, *args: Any, **kwargs: Any) -> Any:
-        """Not supported."""
-        raise UnsupportedError("stillflow does not support flow_from_dataframe; use flow_from_directory or flow")
+    def flow_from_dataframe(
+        self, dataframe: Any, directory: Any = None, *args: Any, **kwargs: Any
+    ) -> DataFrameIterator:
+        """Batches from a data frame that lists files and their targets. `DataFrameIterator` has the arguments."""
+        return DataFrameIterator(self, dataframe, directory, *args, **kwargs)
 
     def _handed_on(self, arguments: dict[str, Any]) -> dict[str, Any]:
         own = {"image_data_generator": self, "data_format": self.data_format, "dtype": self.dtype}

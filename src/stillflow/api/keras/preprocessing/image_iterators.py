@@ -12,7 +12,8 @@ from stillflow.api.keras.sequence import Sequence
 from stillflow.api.keras.spatial import choice
 from stillflow.api.namespace import export
 
-_ENDINGS = ".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".tif", ".tiff"
+ENDINGS = ".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".tif", ".tiff"
+CLASS_MODES = "categorical", "binary", "sparse", "input"
 
 
 @export(HOME + "Iterator")
@@ -73,7 +74,7 @@ class Iterator(Sequence):
         return self._get_batches_of_transformed_samples(indices)
 
 
-def _part(generator: Any, subset: str | None, count: int) -> slice:
+def part_of(generator: Any, subset: str | None, count: int) -> slice:
     """The validation set comes first."""
     if subset is None:
         return slice(None)
@@ -126,7 +127,7 @@ class NumpyArrayIterator(_Augmenting):
             raise ValueError(f"a batch of images has 4 axes, but this has the shape {np.shape(x)}")
         if lengths := [len(a) for a in (y, sample_weight, *others) if a is not None and len(a) != len(x)]:
             raise ValueError(f"there are {len(x)} images, but {lengths[0]} labels, weights or other inputs")
-        part = _part(image_data_generator, subset, len(x))
+        part = part_of(image_data_generator, subset, len(x))
         self.x, self.x_misc = np.asarray(x[part], self.dtype), [np.asarray(other)[part] for other in others]
         self.y, self.sample_weight = (a if a is None else np.asarray(a)[part] for a in (y, sample_weight))
         if subset and y is not None and not np.array_equal(np.unique(np.asarray(y)[part]), np.unique(y)):
@@ -145,11 +146,46 @@ def _images_under(folder: str, follow_links: bool) -> list[str]:
     """Without the `._` files in which macOS keeps attributes, which are no images whatever their names."""
     found = sorted(os.walk(folder, followlinks=follow_links))
     names = ((root, name) for root, _, files in found for name in sorted(files))
-    return [os.path.join(root, x) for root, x in names if x.lower().endswith(_ENDINGS) and not x.startswith("._")]
+    return [os.path.join(root, x) for root, x in names if x.lower().endswith(ENDINGS) and not x.startswith("._")]
+
+
+class FromFiles(_Augmenting):
+    """Subclasses list the `filepaths` and their `classes`."""
+
+    filepaths: list[str]
+    classes: Any
+    class_indices: dict[Any, int]
+    class_mode: str | None
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        super()._keep(arguments)
+        self.directory, self.interpolation = arguments["directory"], arguments["interpolation"]
+        self.target_size = tuple(arguments["target_size"])
+        self.color_mode = choice(arguments["color_mode"], "color_mode", *COLOR_MODES)
+        channels, is_first = len(COLOR_MODES[self.color_mode]), self.data_format == "channels_first"
+        self.image_shape = (channels, *self.target_size) if is_first else (*self.target_size, channels)
+
+    def _read(self, index: int) -> Any:
+        image = load_img(self.filepaths[index], False, self.color_mode, self.target_size, self.interpolation)
+        return img_to_array(image, self.data_format)
+
+    def _targets(self, indices: Any) -> Any:
+        if self.class_mode != "categorical":
+            return np.array([self.classes[index] for index in indices], self.dtype)
+        rows = np.zeros((len(indices), len(self.class_indices)), self.dtype)
+        for row, index in zip(rows, indices, strict=True):
+            row[self.classes[index]] = 1
+        return rows
+
+    def _get_batches_of_transformed_samples(self, index_array: Any) -> Any:
+        images = self._images(index_array, self._read, self.image_shape)
+        if self.class_mode is None:
+            return images
+        return images, images.copy() if self.class_mode == "input" else self._targets(index_array)
 
 
 @export(HOME + "DirectoryIterator")
-class DirectoryIterator(_Augmenting):
+class DirectoryIterator(FromFiles):
     """Batches from a folder that has a folder of images for each class."""
 
     def __init__(
@@ -173,30 +209,14 @@ class DirectoryIterator(_Augmenting):
         dtype: Any = None,
     ) -> None:
         self._keep(locals())
-        self.directory, self.target_size, self.interpolation = directory, tuple(target_size), interpolation
-        self.color_mode = choice(color_mode, "color_mode", *COLOR_MODES)
-        self.class_mode = class_mode and choice(class_mode, "class_mode", "categorical", "binary", "sparse", "input")
-        channels, is_first = len(COLOR_MODES[self.color_mode]), self.data_format == "channels_first"
-        self.image_shape = (channels, *self.target_size) if is_first else (*self.target_size, channels)
+        self.class_mode = class_mode and choice(class_mode, "class_mode", *CLASS_MODES)
         classes = classes or sorted(entry.name for entry in os.scandir(directory) if entry.is_dir())
         self.class_indices, self.num_classes = {name: number for number, name in enumerate(classes)}, len(classes)
         groups = [_images_under(os.path.join(directory, name), follow_links) for name in classes]
-        groups = [group[_part(image_data_generator, subset, len(group))] for group in groups]
+        groups = [group[part_of(image_data_generator, subset, len(group))] for group in groups]
         self.filepaths = [path for group in groups for path in group]
         self.filenames = [os.path.relpath(path, directory) for path in self.filepaths]
         self.labels = self.classes = np.repeat(np.arange(len(groups), dtype=np.int32), list(map(len, groups)))
         self.samples = len(self.filepaths)
         print(f"Found {self.samples} images belonging to {self.num_classes} classes.")
         super().__init__(self.samples, batch_size, shuffle, seed)
-
-    def _read(self, index: int) -> Any:
-        image = load_img(self.filepaths[index], False, self.color_mode, self.target_size, self.interpolation)
-        return img_to_array(image, self.data_format)
-
-    def _get_batches_of_transformed_samples(self, index_array: Any) -> Any:
-        images, labels = self._images(index_array, self._read, self.image_shape), self.classes[index_array]
-        if self.class_mode is None:
-            return images
-        if self.class_mode == "categorical":
-            labels = labels[:, None] == np.arange(self.num_classes)
-        return images, images.copy() if self.class_mode == "input" else labels.astype(self.dtype)
