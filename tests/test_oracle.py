@@ -109,6 +109,8 @@ def test_case_in_eager_mode(release, case, expected, monkeypatch, request):
 
 @pytest.mark.parametrize(("release", "case", "expected"), list(recorded(eager=True)))
 def test_eager_case(release, case, expected, executor, monkeypatch, request):
+    if executor != "numpy" and "whole model" in case.partition("\n")[0]:
+        pytest.skip("a whole model is replayed only on NumPy")
     assert expected is not None, "the case has not been recorded; see CONTRIBUTING.md"
     monkeypatch.setattr(releases, "_selected", releases.parse(release))
     request.getfixturevalue("eager")
