@@ -84,7 +84,6 @@ def _declare(version: int) -> None:
     family, before = f"resnet_v{version}", version == 2
     home = f"{_NETS}{family}."
 
-    @export(home + "bottleneck")
     @add_arg_scope
     def bottleneck(
         inputs: Any,
@@ -109,13 +108,11 @@ def _declare(version: int) -> None:
             x = shortcut + slim.conv2d(x, depth, 1, 1, scope="conv3", **plain)
             return collect_named_outputs(outputs_collections, entered.name, x if before else tf.nn.relu(x))
 
-    @export(f"{home}{family}_block")
     def block(scope: str, base_depth: int, num_units: int, stride: int) -> Block:
         """Bottleneck units, of which the last has the stride."""
         sizes = {"depth": 4 * base_depth, "depth_bottleneck": base_depth}
         return Block(scope, bottleneck, [sizes | {"stride": x} for x in [1] * (num_units - 1) + [stride]])
 
-    @export(home + family)
     def network(
         inputs: Any,
         blocks: Any,
@@ -164,6 +161,8 @@ def _declare(version: int) -> None:
 
         named(standard, f"`{family}` with blocks of {units} units.", home + name)
 
+    for function, name in (bottleneck, "bottleneck"), (block, f"{family}_block"), (network, family):
+        named(function, function.__doc__ or "", home + name)
     vars(network)["default_image_size"] = 224
     for depth, units in _UNITS.items():
         of_depth(f"{family}_{depth}", units)

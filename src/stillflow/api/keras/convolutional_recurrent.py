@@ -39,10 +39,13 @@ class _Cell(LSTMCell):
         self.recurrent_kernel = self._weight("recurrent_kernel", [*self.kernel_size, self.units, columns], "recurrent")
         self.bias = self._make_bias(columns) if self.use_bias else None
 
-    def _convolved(self, x: Any, kernel: Any, masks: list[Any], *geometry: Any) -> Any:
+    def _convolved(
+        self, x: Any, kernel: Any, masks: list[Any], padding: str, strides: Any = None, rate: Any = None
+    ) -> Any:
         pairs = zip([x * mask for mask in masks] or [x], arrays.split(kernel, len(masks) or 1, 3), strict=True)
         return arrays.concat(
-            [convolutions.convolution(*pair, *geometry, data_format=self._format) for pair in pairs], self._axis
+            [convolutions.convolution(y, part, padding, strides, rate, data_format=self._format) for y, part in pairs],
+            self._axis,
         )
 
     def _inputs_share(self, x: Any, masks: list[Any]) -> Any:

@@ -107,7 +107,7 @@ class Metric(Layer):
         if "update_state" in vars(cls) and not is_built_in(cls):
             cls.update_state = _in_order(cls.update_state)  # type: ignore[method-assign]
 
-    def add_weight(  # type: ignore[override]
+    def add_weight(
         self,
         name: str,
         shape: Any = (),

@@ -107,13 +107,13 @@ class Network(Layer):
         stateful = [layer for layer in self._tracked_layers if layer.stateful]
         return [op for layer in stateful for op in getattr(layer, "state_updates", layer.updates)]
 
-    @property
+    @property  # type: ignore[misc]
     def trainable_weights(self) -> list[Variable]:
         return (
             distinct(self._of_tracked_layers("trainable_weights") + self._trainable_weights) if self._trainable else []
         )
 
-    @property
+    @property  # type: ignore[misc]
     def non_trainable_weights(self) -> list[Variable]:
         fixed = self._of_tracked_layers("non_trainable_weights") + self._non_trainable_weights
         frozen = [] if self._trainable else self._of_tracked_layers("trainable_weights") + self._trainable_weights

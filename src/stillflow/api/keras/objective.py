@@ -202,7 +202,7 @@ class Objective:
                 metric.reset_states()
 
 
-def descend(optimizer: Any, loss: Any, weights: list[Any], tape: Any, clips: bool) -> list[Any]:
+def descend(optimizer: Any, loss: Any, weights: list[Any], tape: Any = None, clips: bool = False) -> list[Any]:
     """The ops of one step of a Keras or `tf.train` optimizer. In a graph the former always clips."""
     if not weights:
         return []
