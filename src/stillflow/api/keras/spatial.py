@@ -27,6 +27,7 @@ def choice(value: Any, name: str, *allowed: str) -> str:
 
 
 def data_format(value: str | None) -> str:
+    """The place of the channels, checked. None stands for the default."""
     return choice(value or backend.image_data_format(), "data_format", "channels_last", "channels_first")
 
 

@@ -16,13 +16,13 @@ from stillflow.core.graph import op_scope
 from stillflow.core.shapes import TensorShape
 from stillflow.core.tensor import Tensor
 
-_Fields: Any = collections.namedtuple(
+_Fields = collections.namedtuple(
     "_Fields", "cell_state attention time alignments alignment_history attention_state", defaults=[()]
 )
 
 
 @export("contrib.seq2seq.AttentionWrapperState")
-class AttentionWrapperState(_Fields):  # type: ignore[misc]
+class AttentionWrapperState(_Fields):
     """The inner cell's state, and what was attended to. Early releases had no `attention_state`."""
 
     __slots__ = ()
