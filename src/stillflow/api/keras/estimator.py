@@ -1,6 +1,5 @@
 """A compiled Keras model as an estimator."""
 
-import functools
 from typing import Any
 
 from stillflow.api import framework, math, nest
@@ -11,6 +10,7 @@ from stillflow.api.keras.input_layer import Input
 from stillflow.api.keras.models import clone_model
 from stillflow.api.keras.objective import descend, relevant
 from stillflow.api.keras.optimizer import Optimizer
+from stillflow.api.keras.variants import signature
 from stillflow.api.namespace import export, module, named
 from stillflow.api.train.global_step import get_or_create_global_step
 from stillflow.api.train.scaffold import Scaffold
@@ -93,8 +93,13 @@ def model_to_estimator(
     return Estimator(model_fn, model_dir, config)
 
 
+def _version_2(*args: Any, **kwargs: Any) -> Any:
+    return model_to_estimator(*args, **kwargs)
+
+
+vars(_version_2)["__signature__"] = signature(model_to_estimator, checkpoint_format="checkpoint")
 named(
-    functools.partial(model_to_estimator, checkpoint_format="checkpoint"),
+    _version_2,
     "An estimator that starts from the model's weights. Its checkpoints go by name in either format.",
     "compat.v2.keras.estimator.model_to_estimator",
 )
