@@ -3,7 +3,7 @@
     stillflow run --tf 1.15 benchmarks/keras_workloads.py [MODEL...]
     tf115/bin/python benchmarks/keras_workloads.py [MODEL...]
 
-Times are seconds of processor time, and `first fit` includes tracing and compiling. The rest are the best of three.
+Times are in seconds. The two fits include tracing and compiling, and the rest are the best of three.
 """
 
 import json
@@ -13,7 +13,7 @@ import time
 import numpy as np
 import tensorflow as tf
 
-EPOCHS = 10
+EPOCHS, MANY_EPOCHS = 10, 100
 layers = tf.keras.layers
 
 
@@ -36,9 +36,9 @@ MODELS = {
 
 
 def seconds(action):
-    start = time.process_time()
+    start = time.perf_counter()
     action()
-    return round(time.process_time() - start, 4)
+    return round(time.perf_counter() - start, 4)
 
 
 def measure(name):
@@ -55,6 +55,8 @@ def measure(name):
         "100 train_on_batch": lambda: [model.train_on_batch(x[:32], y[:32]) for _ in range(100)],
     }
     found.update({label: min(seconds(action) for _ in range(3)) for label, action in actions.items()})
+    found["long fit"] = seconds(lambda: model.fit(x, y, epochs=MANY_EPOCHS, verbose=0))
+    found["late epoch"] = min(seconds(actions["epoch"]) for _ in range(3))
     return dict(found, accuracy=round(float(model.evaluate(x, y, verbose=0)[1]), 3))
 
 

@@ -73,6 +73,7 @@ def test_every_op_is_written_as_one_of_tensorflows():
     from stillflow.formats.writing import expansions, graphs
 
     lacking = {name for name in registry.OPS if not (signature(name) or name.startswith("_") or "Apply" in name)}
+    lacking.discard("FertileStatsResourceHandleOp")  # TensorFlow has it only once contrib's forests are imported.
     assert lacking <= expansions._RULES.keys() | graphs._RULES.keys()
 
 

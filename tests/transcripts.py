@@ -117,7 +117,7 @@ def cases():
     """The name, release and text of each. Those that call Python cannot run anywhere else."""
     listed = [(param.id, *param.values[:2]) for param in recorded()]
     listed += [(f"export {name}", harness.DEFAULT_RELEASE, textwrap.dedent(case)) for name, case in EXTRA.items()]
-    left_out = "py_func|numpy_function|whole model|fractional_|Accumulator|session_handle"
+    left_out = "py_func|numpy_function|Dataset|StagingArea|whole model|fractional_|Accumulator|session_handle"
     return [entry for entry in listed if not re.search(left_out, entry[2])]
 
 

@@ -44,6 +44,9 @@ class _Finder:
         if module.__name__ == "keras":
             vars(shared)["__version__"] = "2.3.1" if releases.VERSION_2 else "2.2.4"
         sys.modules[module.__name__] = shared
+        # Python is about to set it on its parent. Looked up first, it is forgotten when the release changes.
+        parent, _, name = module.__name__.rpartition(".")
+        getattr(sys.modules.get(parent), name, None)
 
 
 def stands_in_for_keras() -> bool:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
@@ -196,6 +198,10 @@ def _sparse_cross_entropy_shape(logits: Spec, labels: Spec) -> list[Spec]:
 
 def _sparse_cross_entropy(xp: ArrayModule, logits: Array, labels: Array) -> tuple[Array, Array]:
     shifted, powers, norm = _shifted(xp, logits)
+    if xp is np:
+        at_labels, backprop = (np.arange(len(labels)), labels), powers / norm
+        backprop[at_labels] -= ONE[backprop.dtype]
+        return np.log(norm[:, 0]) - shifted[at_labels], backprop
     chosen = labels[:, None] == xp.arange(logits.shape[1])
     return xp.log(norm[:, 0]) - xp.where(chosen, shifted, 0).sum(axis=1), powers / norm - chosen
 

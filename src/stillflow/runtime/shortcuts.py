@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from stillflow.core import dtypes
 from stillflow.runtime.program import Step
 
 Bind = Callable[[Any], str]
+_ONE_HOT_DEPTH = 256
 
 
 def _product(bind: Bind, step: Step, a: str, b: str) -> str | None:
@@ -36,8 +38,43 @@ def _sum(bind: Bind, step: Step, x: str, _: str) -> str | None:
     return f"{bind(np.add.reduce)}({x}, {distinct}, None, None, {bool(step.attrs['keep_dims'])})"
 
 
+def _cast(bind: Bind, step: Step, x: str) -> str | None:
+    source, target = step.inputs[0].dtype, step.outputs[0].dtype
+    plain = not source.is_complex and not (source.is_floating and target.is_integer)
+    return f"{x}.astype({bind(target.numpy)})" if plain else None
+
+
+def _one_hot(bind: Bind, step: Step, indices: str, *_: str) -> str | None:
+    """Rows of a small constant table, whose first and last are for indices out of range."""
+    ids, depth, on, off = step.inputs
+    if (
+        on.value is None
+        or off.value is None
+        or step.attrs["axis"] != -1
+        or not ids.dims
+        or depth.value > _ONE_HOT_DEPTH
+    ):
+        return None
+    if ids.dtype not in dtypes.INDEX or on.dtype is dtypes.string:
+        return None
+    table = np.where(np.eye(depth.value + 2, depth.value, -1, bool), on.value, off.value)
+    return f"{bind(table.take)}({indices} + {bind(np.ones((), ids.dtype.numpy))}, 0, None, 'clip')"
+
+
+def _rows(bind: Bind, step: Step, params: str, indices: str, axis: str) -> str | None:
+    plain = step.inputs[0].size and not any(step.attrs.values())
+    return f"{params}.take({indices}, {axis}, None, 'clip')" if plain else None
+
+
+def _safe_quotient(bind: Bind, step: Step, x: str, y: str) -> str | None:
+    return None if step.outputs[0].dims else f"{x} / {y} if {y} else {bind(step.outputs[0].dtype.numpy.type(0))}"
+
+
 SHORTCUTS: dict[str, Callable[..., str | None]] = {
+    "Cast": _cast,
+    "DivNoNan": _safe_quotient,
     "MatMul": _product,
+    "OneHot": _one_hot,
     "Split": _pieces,
     "SplitV": _pieces,
     "Sum": _sum,
@@ -45,5 +82,6 @@ SHORTCUTS: dict[str, Callable[..., str | None]] = {
     "BiasAdd": lambda bind, step, x, bias: f"{x} + {bias}" if step.attrs["data_format"] == "NHWC" else None,
     "ConcatV2": lambda bind, step, *names: f"{bind(np.concatenate)}([{', '.join(names[:-1])}], {names[-1]})",
     "Reshape": lambda bind, step, x, _: f"{x}.reshape({bind(step.outputs[0].shape)})",
+    "GatherV2": _rows,
     "_Index": lambda bind, step, x: f"{x}[{bind(step.attrs['index'])}]",
 }

@@ -209,7 +209,9 @@ class LSTMCell(LSTMBase):
         """A matrix whose rows lie in so many variables."""
         weight = functools.partial(self.add_weight, initializer=self._initializer)
         if not releases.RECURRENT_NAMES_ARE_CAPITALIZED:
-            return weight(name, shape, partitioner=fixed_size_partitioner(shards) if shards else None)
+            return weight(
+                spelling(name, old_name), shape, partitioner=fixed_size_partitioner(shards) if shards else None
+            )
         if (shards := shards or 1) > shape[0]:
             raise ValueError(f"a matrix of {shape[0]} rows cannot lie in {shards} shards")
         parts = [weight(f"{old_name}_{i}", sizes) for i, (_, sizes) in enumerate(spans(shape, [shards, 1]))]
