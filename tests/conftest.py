@@ -1,4 +1,6 @@
 import contextlib
+import signal
+import threading
 
 import pytest
 
@@ -10,6 +12,12 @@ from stillflow.runtime.xla import backend
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="send every compiled program to the GPU, however small")
+
+
+def pytest_configure(config):
+    # A shell's background jobs ignore Ctrl-C, as would the programs that tests start, and some tests wait for it.
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
