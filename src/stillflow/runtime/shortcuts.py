@@ -57,7 +57,7 @@ def _one_hot(bind: Bind, step: Step, indices: str, *_: str) -> str | None:
         return None
     if ids.dtype not in dtypes.INDEX or on.dtype is dtypes.string:
         return None
-    table = np.where(np.eye(depth.value + 2, depth.value, -1, bool), on.value, off.value)
+    table: Any = np.where(np.eye(depth.value + 2, depth.value, -1, bool), on.value, off.value)
     return f"{bind(table.take)}({indices} + {bind(np.ones((), ids.dtype.numpy))}, 0, None, 'clip')"
 
 
