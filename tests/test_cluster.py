@@ -13,7 +13,7 @@ import stillflow as tf
 from stillflow.api.horovod import basics, callbacks, keras_training, tensors, training
 from stillflow.launch import checking
 from stillflow.runtime.cluster import job, meeting
-from stillflow.runtime.cluster.placement import Placement, placement
+from stillflow.runtime.cluster.membership import Membership, membership
 
 FILES = Path(__file__).parent / "files" / "cluster"
 several = pytest.mark.skipif(sys.platform == "win32", reason="JAX has no gloo there")
@@ -101,12 +101,12 @@ def test_a_process_that_never_starts_is_named(tmp_path):
         status, _, errors = ending(first)
     assert status == 1 and "TimeoutError: rank 0 of 2 waited 1 s" in errors and "rank 1 did not call" in errors
     with pytest.raises(TimeoutError, match="rank 0 did not call"):
-        meeting.await_coordinator(Placement(1, 2, port=free_port(), timeout=0.05))
+        meeting.await_coordinator(Membership(1, 2, port=free_port(), timeout=0.05))
 
 
 def test_a_port_in_use_is_refused():
     with socket.create_server(("127.0.0.1", 0)) as server, pytest.raises(OSError, match="a port of its own"):
-        meeting.check_port(Placement(0, 2, port=server.getsockname()[1]))
+        meeting.check_port(Membership(0, 2, port=server.getsockname()[1]))
 
 
 SRUN = "SLURM_PROCID=1 SLURM_NTASKS=4 SLURM_STEP_NUM_TASKS=3 SLURM_JOB_ID=7"
@@ -137,9 +137,9 @@ def test_launchers_variables(monkeypatch, variables, expected):
         monkeypatch.setenv(*setting.split("="))
     if isinstance(expected, str):
         with pytest.raises(ValueError, match=expected):
-            placement()
+            membership()
     else:
-        assert placement()[:3] == expected
+        assert membership()[:3] == expected
 
 
 def test_bad_arguments():

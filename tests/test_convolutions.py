@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stillflow as tf
-from stillflow.ops import correlation, spectral, xla_correlation
+from stillflow.ops import correlation, fft_convolution, xla_correlation
 from stillflow.ops.windows import Slide
 
 
@@ -159,7 +159,7 @@ def test_depthwise_convolutions_with_strides_and_dilations(executor):
 @pytest.mark.parametrize("axes", [[(5, 1, 1, 6), (4, 1, 1, 7)], [(3, 2, 1, 6), (2, 3, 1, 8)], [(3, 1, 2, 2)] * 2])
 def test_gradients_by_fourier_transforms(axes, padding, monkeypatch):
     monkeypatch.setenv("STILLFLOW_EXECUTOR", "xla")
-    monkeypatch.setattr(spectral, "pays", lambda *_: True)
+    monkeypatch.setattr(fft_convolution, "pays", lambda *_: True)
     check_convolution(axes, padding, 1, 3, False)
 
 

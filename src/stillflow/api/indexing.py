@@ -15,7 +15,7 @@ from stillflow.core.apply import apply, convert, first_dtype, index_tensor
 from stillflow.core.graph import op_scope
 from stillflow.core.tensor import Tensor
 from stillflow.ops import common, slicing
-from stillflow.ops.sparse import require
+from stillflow.ops.checks import require
 
 
 class TopKV2(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from stillflow.core import dtypes
+from stillflow.core import devices, dtypes
 from stillflow.core.dtypes import DType
 from stillflow.core.graph import Graph, get_default_graph
 from stillflow.core.narrow import as_fetched
@@ -19,7 +19,7 @@ from stillflow.core.tensor import Tensor
 Form = tuple[int, Any]
 """A dtype's number and a shape: what the caches of eager mode tell tensors apart by."""
 
-DEVICE = "/job:localhost/replica:0/task:0/device:CPU:0"
+DEVICE = f"{devices.LOCAL}/device:CPU:0"
 _ids = itertools.count()
 value_of, form_of_tensor = operator.attrgetter("spec.value"), operator.attrgetter("form")
 

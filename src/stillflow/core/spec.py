@@ -52,6 +52,11 @@ class Spec:
         return dims_.size(self.dims)
 
     @property
+    def nbytes(self) -> int:
+        """Zero if the size is unknown."""
+        return (self.size or 0) * self.dtype.size
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """The dims of a value whose shape is known to be known."""
         assert self.dims is not None and None not in self.dims

@@ -1,6 +1,5 @@
 """Objects that add up the gradients of several workers, and the ops on them."""
 
-import functools
 import threading
 from typing import Any
 
@@ -13,7 +12,7 @@ from stillflow.core.dtypes import DType
 from stillflow.core.errors import CancelledError
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.ops import resources
-from stillflow.ops.text import host_op
+from stillflow.ops.resources import waiting_op
 
 
 class Accumulator:
@@ -100,14 +99,13 @@ def _rows_shape(*_: Spec, dtype: DType) -> list[Spec]:
     return [Spec(dtypes.int64, (None,)), Spec(dtype, None), Spec(dtypes.int64, (None,))]
 
 
-_waiting = functools.partial(host_op, effect=True, waits=True)
 _STEP, _REQUIRED = "handle: resource, step: int64", "handle: resource, num_required: int32"
-_waiting("_AccumulatorApply", f"{_STEP}, gradient: T", lambda *_: [], _apply)
-_waiting("_AccumulatorApplyRows", f"{_STEP}, indices: int64, values: T, shape: int64", lambda *_: [], _apply_rows)
-_waiting("_AccumulatorTake", _REQUIRED, lambda *_, dtype: Spec(dtype, None), _take)
-_waiting("_AccumulatorTakeRows", _REQUIRED, _rows_shape, _take_rows)
-_waiting("_AccumulatorSetStep", _STEP, lambda *_: [], _set_step)
-_waiting(
+waiting_op("_AccumulatorApply", f"{_STEP}, gradient: T", lambda *_: [], _apply)
+waiting_op("_AccumulatorApplyRows", f"{_STEP}, indices: int64, values: T, shape: int64", lambda *_: [], _apply_rows)
+waiting_op("_AccumulatorTake", _REQUIRED, lambda *_, dtype: Spec(dtype, None), _take)
+waiting_op("_AccumulatorTakeRows", _REQUIRED, _rows_shape, _take_rows)
+waiting_op("_AccumulatorSetStep", _STEP, lambda *_: [], _set_step)
+waiting_op(
     "_AccumulatorCount",
     "handle: resource",
     lambda handle: Spec(dtypes.int32, ()),

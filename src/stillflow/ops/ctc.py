@@ -13,6 +13,7 @@ from stillflow.core.registry import OpDef
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops.common import scatter
+from stillflow.ops.text import sparse_rows
 
 _NEVER = -1e30
 """The logarithm of zero, but safe to subtract from itself."""
@@ -127,9 +128,7 @@ OpDef(
 
 def _sparse(sequences: Sequence[Array]) -> list[Array]:
     sizes = np.array([len(sequence) for sequence in sequences], np.int64)
-    shape = np.array([len(sizes), sizes.max(initial=0)], np.int64)
-    indices = np.argwhere(np.arange(shape[1]) < sizes[:, None]).astype(np.int64)
-    return [indices, np.concatenate([[], *sequences]).astype(np.int64), shape]
+    return sparse_rows(np.concatenate([[], *sequences]).astype(np.int64), sizes)
 
 
 def _merged(labels: Array) -> Array:

@@ -1,6 +1,5 @@
 """Ops that work element by element."""
 
-import math
 import operator
 from typing import Any
 
@@ -59,24 +58,6 @@ def binary(
     OpDef(name, "x: T, y: T", shape, kernel, rules, types, fresh=True, **rest)
 
 
-def special(function: str) -> Rule:
-    """A kernel that is one of SciPy's special functions."""
-
-    def kernel(xp: ArrayModule, *inputs: Array) -> Array:
-        if xp is np:
-            from scipy import special as functions
-        else:
-            from jax.scipy import special as functions
-        return getattr(functions, function)(*inputs).astype(inputs[-1].dtype)
-
-    return kernel
-
-
-def _erf_slope(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    slope: Tensor = g * (2 / math.sqrt(math.pi)) * apply("Exp", -(x * x))
-    return slope
-
-
 def _zero(g: Tensor, x: Tensor, y: Tensor) -> Any:
     return apply("ZerosLike", x)
 
@@ -108,25 +89,12 @@ unary("Cosh", Direct("cosh"), lambda g, x, y: g * apply("Sinh", x))
 unary("Asinh", Direct("arcsinh"), lambda g, x, y: g / apply("Cosh", y))
 unary("Acosh", Direct("arccosh"), lambda g, x, y: g / apply("Sinh", y))
 unary("Atanh", Direct("arctanh"), lambda g, x, y: g / (1 - x * x))
-unary("Erf", special("erf"), _erf_slope, FLOAT, calls=10)
-unary("Erfc", special("erfc"), lambda g, x, y: -_erf_slope(g, x, y), FLOAT, calls=10)
-unary("Ndtri", special("ndtri"), lambda g, x, y: g * math.sqrt(2 * math.pi) * apply("Exp", y * y / 2), FLOAT, calls=10)
-unary("Lgamma", special("gammaln"), lambda g, x, y: g * apply("Digamma", x), FLOAT, calls=10)
 unary("Floor", Direct("floor"), None, FLOAT)
 unary("Ceil", Direct("ceil"), None, FLOAT)
 unary("Rint", Direct("rint"), None, FLOAT)
 unary("Round", Direct("rint"), None, FLOAT)
 unary("Conj", Direct("conj"), lambda g, x, y: conj(g), COMPLEX)
 unary("LogicalNot", Direct(operator.invert), None, BOOLEAN)
-unary("Digamma", special("digamma"), lambda g, x, y: g * apply("Polygamma", x * 0 + 1, x), FLOAT, calls=10)
-
-
-def _polygamma(xp: ArrayModule, order: Array, x: Array) -> Array:
-    return special("polygamma")(xp, order.astype(np.int32), x)
-
-
-binary("Polygamma", _polygamma, lambda g, a, x, z: g * 0, lambda g, a, x, z: g * apply("Polygamma", a + 1, x), FLOAT)
-
 for _name, _test in {"IsNan": "isnan", "IsInf": "isinf", "IsFinite": "isfinite"}.items():
     OpDef(_name, "x: T", lambda x: Spec(dtypes.bool_, x.dims), Direct(_test), types=FLOAT, fresh=True)
 
@@ -336,10 +304,6 @@ expose("Exp", "exp math.exp", "e ** x.")
 expose("Expm1", "expm1 math.expm1", "e ** x - 1.")
 expose("Log", "log math.log", "The natural logarithm.")
 expose("Log1p", "log1p math.log1p", "log(1 + x).")
-expose("Erfc", "erfc math.erfc", "1 - erf(x).")
-expose("Lgamma", "lgamma math.lgamma", "log|gamma(x)|.")
-expose("Digamma", "digamma math.digamma", "The derivative of `lgamma`.")
-expose("Polygamma", "polygamma math.polygamma", "Derivative number `a` of `digamma`.", "a, x")
 expose("Floor", "floor math.floor", "Rounds down.")
 expose("Ceil", "ceil math.ceil", "Rounds up.")
 expose("Rint", "rint math.rint", "Rounds, halves to even.")

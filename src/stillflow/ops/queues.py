@@ -15,7 +15,7 @@ from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops import resources
 from stillflow.ops.queue_kinds import Element, PriorityQueue, Queue, ShuffleQueue
-from stillflow.ops.text import host_op
+from stillflow.ops.resources import waiting_op
 
 _KINDS = {"RandomShuffleQueueV2": ShuffleQueue, "PriorityQueueV2": PriorityQueue}
 
@@ -147,23 +147,22 @@ def _components(*_: Spec, component_types: Sequence[DType]) -> list[Spec]:
 
 
 _HANDLE = "handle: resource"
-_waiting = functools.partial(host_op, effect=True, waits=True)
-_waiting("QueueEnqueueV2", f"{_HANDLE}, *components: any", _nothing, _enqueue)
-_waiting("QueueEnqueueManyV2", f"{_HANDLE}, *components: any", _nothing, _enqueue_many)
-_waiting("QueueDequeueV2", _HANDLE, _components, _dequeue)
-_waiting("QueueDequeueManyV2", f"{_HANDLE}, n: int32", _components, functools.partial(_dequeue_many, False))
-_waiting("QueueDequeueUpToV2", f"{_HANDLE}, n: int32", _components, functools.partial(_dequeue_many, True))
-_waiting("QueueCloseV2", _HANDLE, _nothing, _close)
-_waiting("_QueuePeek", f"{_HANDLE}, index: int32", _components, _peek)
-_waiting("_QueueClear", _HANDLE, _nothing, _clear)
+waiting_op("QueueEnqueueV2", f"{_HANDLE}, *components: any", _nothing, _enqueue)
+waiting_op("QueueEnqueueManyV2", f"{_HANDLE}, *components: any", _nothing, _enqueue_many)
+waiting_op("QueueDequeueV2", _HANDLE, _components, _dequeue)
+waiting_op("QueueDequeueManyV2", f"{_HANDLE}, n: int32", _components, functools.partial(_dequeue_many, False))
+waiting_op("QueueDequeueUpToV2", f"{_HANDLE}, n: int32", _components, functools.partial(_dequeue_many, True))
+waiting_op("QueueCloseV2", _HANDLE, _nothing, _close)
+waiting_op("_QueuePeek", f"{_HANDLE}, index: int32", _components, _peek)
+waiting_op("_QueueClear", _HANDLE, _nothing, _clear)
 # These two go ahead with the others, since a summary of a queue's size should not keep a step from compiling.
-_waiting(
+waiting_op(
     "QueueSizeV2",
     _HANDLE,
     lambda handle: Spec(dtypes.int32, ()),
     lambda xp, handle: np.int32(len(resources.held(handle).elements)),
 )
-_waiting(
+waiting_op(
     "QueueIsClosedV2",
     _HANDLE,
     lambda handle: Spec(dtypes.bool_, ()),

@@ -14,9 +14,10 @@ from stillflow.core import dtypes
 from stillflow.core.apply import apply, constant_op
 from stillflow.core.errors import DeadlineExceededError
 from stillflow.core.graph import get_default_graph
-from stillflow.core.registry import OPS, OpDef
+from stillflow.core.registry import OPS, OpDef, Rule
 from stillflow.core.spec import Array, Spec
 from stillflow.core.tensor import Tensor
+from stillflow.ops.text import host_op
 
 _PATIENCE = 0.1
 """The seconds after which a waiter looks again unasked. On Windows, Ctrl-C gets through only then."""
@@ -42,6 +43,11 @@ def boxed(item: Any) -> Array:
 def held(array: Array) -> Any:
     """The object behind the value of a handle."""
     return array[()]
+
+
+def waiting_op(name: str, signature: str, shape: Rule, kernel: Rule) -> None:
+    """Defines an op that may block on such an object."""
+    host_op(name, signature, shape, kernel, effect=True, waits=True)
 
 
 class _Run(threading.local):

@@ -1,6 +1,7 @@
 """Ops that find or rank elements."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -138,3 +139,25 @@ def _bound_op(name: str, side: str) -> None:
 
 _bound_op("LowerBound", "left")
 _bound_op("UpperBound", "right")
+
+
+def _buckets_shape(x: Spec, *, boundaries: Any) -> Spec:
+    if sorted(boundaries) != list(boundaries):
+        raise ValueError(f"the boundaries must be sorted, but are {list(boundaries)}")
+    return Spec(dtypes.int32, x.dims)
+
+
+def _buckets_by_comparing(xp: ArrayModule, x: Array, *, boundaries: Any) -> Array:
+    return (~(x[..., None] < np.array(boundaries, np.float32))).sum(-1, dtype=np.int32)
+
+
+OpDef(
+    "Bucketize",
+    "input: T",
+    _buckets_shape,
+    lambda xp, x, *, boundaries: np.array(boundaries, np.float32).searchsorted(x, "right").astype(np.int32),
+    types=dtypes.REAL,
+    xla_kernel=_buckets_by_comparing,
+    fresh=True,
+    calls=4,
+)

@@ -15,7 +15,8 @@ from stillflow.core.registry import Guard, OpDef, Rule
 from stillflow.core.sparse_tensor import SparseTensor
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.core.tensor import Operation, Tensor
-from stillflow.ops.common import alike, axes_below, join, like_first, pass_through, rank_of, scatter, shape_of, total
+from stillflow.ops.checks import require
+from stillflow.ops.common import alike, axes_below, join, rank_of, scatter, shape_of, total
 from stillflow.ops.elementwise import conj
 from stillflow.ops.gathering import take
 
@@ -23,28 +24,6 @@ _SCIPY_PRODUCTS = 40_000
 """Below so many products NumPy is as fast as SciPy, which is slow to import."""
 SHARE_POWERS = {"sum": 0.0, "mean": -1.0, "sqrtn": -0.5}
 """By combiner, the power of their number that each entry of a row is multiplied by."""
-
-OpDef(
-    "_Require",
-    "x: T, holds: bool, first: any, second: any",
-    like_first,
-    lambda xp, x, *_, complaint: x,
-    (pass_through, None, None, None),
-    guard=Guard(
-        (1, 2, 3),
-        lambda xp, x, holds, *_, complaint: holds.all(),
-        lambda x, holds, first, second, *, complaint: complaint.format(first.tolist(), second.tolist()),
-    ),
-)
-
-
-def require(x: Tensor, holds: Tensor, complaint: str, first: Any, second: Any, early: bool = False) -> Any:
-    """`x`, or an error that formats two tensors. With `early`, a breach that a graph knows of is a ValueError."""
-    early = early and not get_default_graph().is_eager
-    known: list[Any] = [convert(part).spec.value for part in (holds, first, second)] if early else [None]
-    if all(value is not None for value in known) and not known[0].all():
-        raise ValueError(complaint.format(known[1].tolist(), known[2].tolist()))
-    return apply("_Require", x, holds, first, second, complaint=complaint)
 
 
 def _inside(xp: ArrayModule, indices: Array, shape: Array) -> Array:

@@ -1,6 +1,7 @@
-"""The incomplete gamma and beta functions, zeta and Bessel functions."""
+"""The error, gamma, beta, zeta and Bessel functions."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,53 @@ import numpy as np
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
-from stillflow.core.registry import Direct, OpDef, expose
+from stillflow.core.registry import Direct, OpDef, Rule, expose
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops.common import unbroadcast
-from stillflow.ops.elementwise import binary, special, unary
+from stillflow.ops.elementwise import binary, unary
 
 _TYPES = frozenset({dtypes.float32, dtypes.float64})
+
+
+def _from_scipy(function: str) -> Rule:
+    """A kernel that is one of SciPy's special functions."""
+
+    def kernel(xp: ArrayModule, *inputs: Array) -> Array:
+        if xp is np:
+            from scipy import special as functions
+        else:
+            from jax.scipy import special as functions
+        return getattr(functions, function)(*inputs).astype(inputs[-1].dtype)
+
+    return kernel
+
+
+def _erf_slope(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    slope: Tensor = g * (2 / math.sqrt(math.pi)) * apply("Exp", -(x * x))
+    return slope
+
+
+unary("Erf", _from_scipy("erf"), _erf_slope, dtypes.FLOAT, calls=10)
+unary("Erfc", _from_scipy("erfc"), lambda g, x, y: -_erf_slope(g, x, y), dtypes.FLOAT, calls=10)
+unary(
+    "Ndtri",
+    _from_scipy("ndtri"),
+    lambda g, x, y: g * math.sqrt(2 * math.pi) * apply("Exp", y * y / 2),
+    dtypes.FLOAT,
+    calls=10,
+)
+unary("Lgamma", _from_scipy("gammaln"), lambda g, x, y: g * apply("Digamma", x), dtypes.FLOAT, calls=10)
+unary("Digamma", _from_scipy("digamma"), lambda g, x, y: g * apply("Polygamma", x * 0 + 1, x), dtypes.FLOAT, calls=10)
+
+
+def _polygamma(xp: ArrayModule, order: Array, x: Array) -> Array:
+    return _from_scipy("polygamma")(xp, order.astype(np.int32), x)
+
+
+binary(
+    "Polygamma", _polygamma, lambda g, a, x, z: g * 0, lambda g, a, x, z: g * apply("Polygamma", a + 1, x), dtypes.FLOAT
+)
 
 
 def _gamma_density(a: Tensor, x: Tensor) -> Any:
@@ -40,7 +81,7 @@ def _xla_slope_in_a(xp: ArrayModule, a: Array, x: Array) -> Array:
 def _incomplete_gamma(name: str, function: str, sign: int) -> None:
     binary(
         name,
-        special(function),
+        _from_scipy(function),
         lambda g, a, x, z: g * sign * apply("IgammaGradA", a, x),
         lambda g, a, x, z: g * sign * _gamma_density(a, x),
         _TYPES,
@@ -61,7 +102,7 @@ _incomplete_gamma("Igamma", "gammainc", 1)
 _incomplete_gamma("Igammac", "gammaincc", -1)
 binary("IgammaGradA", _slope_in_a, types=_TYPES, xla_kernel=_xla_slope_in_a, calls=60)
 binary("RandomGammaGrad", _sample_slope, types=_TYPES, compiles=False, calls=70)
-binary("Zeta", special("zeta"), None, lambda g, x, q, z: -g * x * apply("Zeta", x + 1, q), _TYPES, calls=10)
+binary("Zeta", _from_scipy("zeta"), None, lambda g, x, q, z: -g * x * apply("Zeta", x + 1, q), _TYPES, calls=10)
 binary("NextAfter", Direct("nextafter"), lambda g, x, y, z: g, lambda g, x, y, z: g * 0, _TYPES)
 
 
@@ -72,8 +113,8 @@ def _i1e_slope(g: Tensor, x: Tensor, y: Tensor) -> Any:
     return g * apply("SelectV2", near, np.full((), 0.5, x.spec.dtype.numpy), slope)
 
 
-unary("BesselI0e", special("i0e"), lambda g, x, y: g * (apply("BesselI1e", x) - apply("Sign", x) * y), dtypes.FLOAT)
-unary("BesselI1e", special("i1e"), _i1e_slope, dtypes.FLOAT)
+unary("BesselI0e", _from_scipy("i0e"), lambda g, x, y: g * (apply("BesselI1e", x) - apply("Sign", x) * y), dtypes.FLOAT)
+unary("BesselI1e", _from_scipy("i1e"), _i1e_slope, dtypes.FLOAT)
 
 
 def _beta_shape(*specs: Spec) -> Spec:
@@ -93,13 +134,17 @@ OpDef(
     "Betainc",
     "a: T, b: T, x: T",
     _beta_shape,
-    special("betainc"),
+    _from_scipy("betainc"),
     (None, None, _beta_gradient),
     _TYPES,
     fresh=True,
     calls=20,
 )
 
+expose("Erfc", "erfc math.erfc", "1 - erf(x).")
+expose("Lgamma", "lgamma math.lgamma", "log|gamma(x)|.")
+expose("Digamma", "digamma math.digamma", "The derivative of `lgamma`.")
+expose("Polygamma", "polygamma math.polygamma", "Derivative number `a` of `digamma`.", "a, x")
 expose("Igamma", "igamma math.igamma", "The regularized lower incomplete gamma function.", "a, x")
 expose("Igammac", "igammac math.igammac", "1 - `igamma`.", "a, x")
 expose("Zeta", "zeta math.zeta", "Hurwitz's zeta function: the sum of (q + n) ** -x over n from 0.", "x, q")

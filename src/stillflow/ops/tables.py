@@ -63,7 +63,7 @@ class Table:
         return [np.fromiter(entries, self.key_dtype.numpy), self._stacked(entries.values(), (len(entries),))]
 
 
-def _too_soon_or_late(reason: str) -> FailedPreconditionError:
+def _failed_precondition(reason: str) -> FailedPreconditionError:
     return FailedPreconditionError(None, None, reason)
 
 
@@ -74,7 +74,7 @@ class StaticTable(Table):
 
     def _require_filled(self) -> None:
         if not self.is_filled:
-            raise _too_soon_or_late("Table not initialized: run tf.tables_initializer() or the table's initializer")
+            raise _failed_precondition("Table not initialized: run tf.tables_initializer() or the table's initializer")
 
     def find(self, keys: Array, default: Array) -> Array:
         self._require_filled()
@@ -96,9 +96,9 @@ class StaticTable(Table):
             for position, (key, value) in enumerate(zip(*pairs, strict=True)):
                 if entries[key] != value:
                     both = f"{shown(value)}, at {place(position)}, and {shown(entries[key])}"
-                    raise _too_soon_or_late(f"the key {shown(key)} has two different values: {both}")
+                    raise _failed_precondition(f"the key {shown(key)} has two different values: {both}")
         if self.is_filled and repr(entries) != repr(self.entries):
-            raise _too_soon_or_late("the table has already been initialized, with other entries")
+            raise _failed_precondition("the table has already been initialized, with other entries")
         self.entries, self.is_filled = entries, True
 
 

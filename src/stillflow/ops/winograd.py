@@ -2,7 +2,7 @@
 
 Along one axis, 4 cells of x and the 3 of w multiply as polynomials, whose product's 6 coefficients each meet a cell of
 y. The values at 6 points decide that product, so a tile takes 6 * 6 matrix products over the channels and not 12 * 12.
-The convolution itself stays direct, for the reason that `spectral` gives.
+The convolution itself stays direct, for the reason that `fft_convolution` gives.
 """
 
 import functools
@@ -13,7 +13,7 @@ import numpy as np
 
 from stillflow.core.spec import Array, ArrayModule
 from stillflow.ops import windows
-from stillflow.ops.spectral import MAX_ELEMENTS, MIN_FLOPS, W, X, Y
+from stillflow.ops.fft_convolution import MAX_ELEMENTS, MIN_FLOPS, W, X, Y
 from stillflow.ops.unfused import apart
 from stillflow.ops.windows import Slide
 

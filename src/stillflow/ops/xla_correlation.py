@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from stillflow.core.spec import Array, ArrayModule
-from stillflow.ops import precision, spectral, windows, winograd
-from stillflow.ops.spectral import W, X, Y
+from stillflow.ops import fft_convolution, precision, windows, winograd
+from stillflow.ops.fft_convolution import W, X, Y
 from stillflow.ops.windows import Slide
 
 Slides = Sequence[Slide]
@@ -41,8 +41,8 @@ def body(xp: ArrayModule, wanted: int, a: Array, b: Array, slides: Slides, w_sha
     on_cpu: Callable[..., Array]
     if a.dtype == np.float32 and winograd.pays(slides, w_shape):
         on_cpu = functools.partial(winograd.input_gradient if wanted == X else winograd.filter_gradient, xp)
-    elif a.dtype != xp.bfloat16 and spectral.pays(slides, w_shape):
-        on_cpu = spectral.input_gradient if wanted == X else spectral.filter_gradient
+    elif a.dtype != xp.bfloat16 and fft_convolution.pays(slides, w_shape):
+        on_cpu = fft_convolution.input_gradient if wanted == X else fft_convolution.filter_gradient
     elif not _is_pointwise(slides):
         on_cpu = _input_gradient_by_eigen if wanted == X else _filter_gradient_by_eigen
     else:

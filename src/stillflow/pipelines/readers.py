@@ -14,7 +14,7 @@ from stillflow.core.tensor import Tensor
 from stillflow.formats import files, records
 from stillflow.ops import resources
 from stillflow.ops.queue_kinds import Queue, Turn
-from stillflow.ops.text import as_bytes, host_op
+from stillflow.ops.text import as_bytes
 from stillflow.pipelines import reading
 
 Records = Iterator[tuple[bytes, bytes]]
@@ -127,19 +127,18 @@ def _counter(op_type: str, field: str) -> None:
     def kernel(xp: ArrayModule, reader: Array) -> Array:
         return np.int64(getattr(resources.held(reader), field))
 
-    _waiting(op_type, _READER, lambda _: Spec(dtypes.int64, ()), kernel)
+    resources.waiting_op(op_type, _READER, lambda _: Spec(dtypes.int64, ()), kernel)
 
 
 _READER = "reader_handle: resource"
 _BOTH = f"{_READER}, queue_handle: resource"
-_waiting = functools.partial(host_op, effect=True, waits=True)
-_waiting("ReaderReadV2", _BOTH, lambda *_: [Spec(dtypes.string, ()) for _ in "kv"], _read)
-_waiting(
+resources.waiting_op("ReaderReadV2", _BOTH, lambda *_: [Spec(dtypes.string, ()) for _ in "kv"], _read)
+resources.waiting_op(
     "ReaderReadUpToV2",
     f"{_BOTH}, num_records: int64",
     lambda *_: [Spec(dtypes.string, (None,)) for _ in "kv"],
     _read_up_to,
 )
-_waiting("ReaderResetV2", _READER, lambda _: [], _reset)
+resources.waiting_op("ReaderResetV2", _READER, lambda _: [], _reset)
 _counter("ReaderNumRecordsProducedV2", "produced")
 _counter("ReaderNumWorkUnitsCompletedV2", "completed")

@@ -1,7 +1,7 @@
 """The reverse pass of a tape in eager mode. One that recurs is built once as a graph, and then runs as a plan."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -74,14 +74,13 @@ class _Pass:
         if self._forms:
             return list(map(EagerTensor, arrays, self._dtypes, self._forms))
         results = map(EagerTensor.of, arrays)
-        return [
-            grad._with_components([next(results) for _ in _parts(grad)])
-            if type(grad) is IndexedSlices
-            else None
-            if grad is None
-            else next(results)
-            for grad in self._gradients
-        ]
+        return [_rebuilt(grad, results) for grad in self._gradients]
+
+
+def _rebuilt(grad: Gradient | None, parts: Iterator[Tensor]) -> Gradient | None:
+    if isinstance(grad, IndexedSlices):
+        return grad._with_components([next(parts) for _ in _parts(grad)])
+    return None if grad is None else next(parts)
 
 
 def _parts(grad: Gradient | None) -> list[Tensor]:

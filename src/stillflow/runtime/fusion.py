@@ -61,9 +61,8 @@ def _merge(
         whole, places = store.overlay(members)
         for member in members:
             del writes[member]
-        inputs[position], reads[whole], writes[whole] = (
-            Spec(dtype, dims) for dims in ((length,), *[whole.spec.dims] * 2)
-        )
+        inputs[position] = Spec(dtype, (length,))
+        reads[whole], writes[whole] = Spec(dtype, whole.spec.dims), Spec(dtype, whole.spec.dims)
         before.append(step("GatherV2", inputs[position], reads[whole], Spec.of(places), Spec.of(np.array(0))))
         after.append(step("_PutRows", writes[whole], reads[whole], Spec.of(places), new))
     return [*before, replace(first, inputs=inputs, outputs=outputs), *after]

@@ -129,7 +129,7 @@ class Driver:
         if not all(step.compiles for step in body.steps):
             return None
         items = feeds[width : width + len(loop.items)]
-        row_bytes = sum((spec.size or 0) * spec.dtype.size for spec in (*items, *body.results[width:]))
+        row_bytes = sum(spec.nbytes for spec in (*items, *body.results[width:]))
         capacity = min(max(_STRETCH_BYTES // max(row_bytes, 1), _SHORTEST_STRETCH), _LONGEST_STRETCH)
         for item in items:
             item.dims = (capacity, *item.shape)

@@ -97,10 +97,9 @@ class _Motion:
         widths = [piece.dims[1] if piece.dims and piece.rank == 2 else None for piece in pieces]
         if len(pieces) != 2 or not all(widths) or sum(piece in self.sequences for piece in pieces) != 1:
             return None
-        spans = itertools.pairwise([0, *itertools.accumulate(filter(None, widths))])
         terms = [
             self._times(p, self._part(weights, not flipped, *span), flipped)
-            for p, span in zip(pieces, spans, strict=True)
+            for p, span in zip(pieces, _spans(widths), strict=True)
         ]
         return [self.inner.emit("AddN", *terms)]
 
@@ -118,11 +117,8 @@ class _Motion:
             or all(self.uses[piece] > (piece in self.stacks) for piece in step.outputs)
         ):
             return None
-        flipped, spans = (
-            product.attrs["transpose_b"],
-            itertools.pairwise([0, *itertools.accumulate(filter(None, widths))]),
-        )
-        return [self._times(product.inputs[0], self._part(weights, flipped, *span), flipped) for span in spans]
+        x, flipped = product.inputs[0], product.attrs["transpose_b"]
+        return [self._times(x, self._part(weights, flipped, *span), flipped) for span in _spans(widths)]
 
     def _all_passes(self, row: Spec, stacks: dict[Spec, Spec]) -> Spec:
         if row in self.sequences:
@@ -192,6 +188,10 @@ class _Motion:
 
 
 _OUTER_PRODUCT = {"transpose_a": True, "transpose_b": False}
+
+
+def _spans(widths: list[int | None]) -> list[tuple[int, int]]:
+    return list(itertools.pairwise([0, *itertools.accumulate(filter(None, widths))]))
 
 
 def _is_steady(matrix: Spec) -> bool:

@@ -17,12 +17,12 @@ from stillflow.ops.callbacks import calls_back
 from stillflow.ops.control import Conditional, Loop
 from stillflow.ops.resources import boxed
 from stillflow.runtime.branching import Branching
+from stillflow.runtime.callback_state import LOAD, STORE
 from stillflow.runtime.emitter import Emitter, Prepare
 from stillflow.runtime.looping import Carry, Looping
 from stillflow.runtime.plan import Plan
 from stillflow.runtime.program import Program, refusal
 from stillflow.runtime.regions import Absent, Link, failing, inward, variable_like
-from stillflow.runtime.sharing import LOAD, STORE
 from stillflow.runtime.store import Slot, Store
 
 

@@ -29,7 +29,7 @@ def checking_room(
         return call
     needed = usage.temp_size_in_bytes + usage.output_size_in_bytes - usage.alias_size_in_bytes
     # Libraries allocate operands and intermediates of their own, which XLA's figures leave out.
-    hidden = max(((x.size or 0) * x.dtype.size for step in steps for x in (*step.inputs, *step.outputs)), default=0)
+    hidden = max((x.nbytes for step in steps for x in (*step.inputs, *step.outputs)), default=0)
 
     def checked(*arguments: Any) -> Any:
         if has_room(needed + hidden):

@@ -25,7 +25,7 @@ def has_batch(step: Step, count: int) -> bool:
 
 def _movable(programs: Sequence[Program]) -> float:
     """The microseconds of work on the CPU, less those that feeds and results would take to cross."""
-    crossing = sum((x.size or 0) * x.dtype.size for part in programs for x in (*part.feeds, *part.results))
+    crossing = sum(x.nbytes for part in programs for x in (*part.feeds, *part.results))
     return max(sum(costs.on_xla(part.steps) for part in programs) - crossing * _PER_BYTE, 0.0)
 
 

@@ -153,7 +153,7 @@ def with_queue(program: Program, least: int = 4) -> Partition | None:
     parts = _parts(program, [stages[0] + checks, [replace(step, guard=None) for step in stages[1]]], 1, always=True)
     segment = parts[-1]
     assert isinstance(segment, Program)
-    feed_bytes = sum((spec.size or 0) * spec.dtype.size for spec in segment.feeds)
+    feed_bytes = sum(spec.nbytes for spec in segment.feeds)
     capacity = min(
         _QUEUED_STEPS, _QUEUED_MICROSECONDS / costs.on_xla(segment.steps), _QUEUED_BYTES / max(feed_bytes, 1)
     )

@@ -43,11 +43,11 @@ def aligned_down(offset: int) -> int:
 
 def count(spec: Spec) -> int:
     """The words that a value takes: an even number, which keeps 64-bit values aligned."""
-    return -(-(spec.size or 0) * spec.dtype.size // 8) * 2
+    return -(-spec.nbytes // 8) * 2
 
 
 def is_small(spec: Spec) -> bool:
-    return spec.dtype is not dtypes.string and spec.size is not None and spec.size * spec.dtype.size <= SMALL_BYTES
+    return spec.dtype is not dtypes.string and spec.size is not None and spec.nbytes <= SMALL_BYTES
 
 
 def offsets(specs: Iterable[Spec], start: int = 0) -> tuple[list[int], int]:

@@ -15,7 +15,7 @@ from stillflow.api.variable_scope import variable_scope
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
 from stillflow.core.sparse_tensor import SparseTensor
-from stillflow.ops.sparse import require
+from stillflow.ops.checks import require
 
 _HOMES = "feature_column", "contrib.feature_column"
 

@@ -8,7 +8,7 @@ from stillflow.api.arguments import TensorLike, counting
 from stillflow.core import dims as dims_
 from stillflow.core.apply import convert
 from stillflow.core.tensor import Tensor
-from stillflow.ops.sparse import require
+from stillflow.ops.checks import require
 
 _OPS_OF_CHECKS = 22
 """TensorFlow's, on an image whose shape is not all known."""

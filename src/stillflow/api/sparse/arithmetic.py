@@ -16,9 +16,10 @@ from stillflow.core.apply import apply, convert
 from stillflow.core.graph import op_scope
 from stillflow.core.sparse_tensor import SparseTensor, SparseTensorValue
 from stillflow.core.tensor import Tensor
+from stillflow.ops.checks import require
 from stillflow.ops.common import join, total
 from stillflow.ops.elementwise import conj
-from stillflow.ops.sparse import checked_indices, require, strides
+from stillflow.ops.sparse import checked_indices, strides
 
 
 @export("sparse_tensor_dense_matmul", "sparse.sparse_dense_matmul", "sparse.matmul")

@@ -15,8 +15,9 @@ from stillflow.core.graph import op_scope
 from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.core.sparse_tensor import SparseTensor
 from stillflow.core.tensor import Tensor
+from stillflow.ops.checks import require
 from stillflow.ops.common import join, total
-from stillflow.ops.sparse import require, strides
+from stillflow.ops.sparse import strides
 
 
 def _long(value: TensorLike) -> Any:

@@ -13,8 +13,8 @@ from stillflow.core.spec import Spec
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.formats.writing import convolutions, updates
 from stillflow.formats.writing.scratch import Rule, theirs
-from stillflow.ops.buckets import first_occurrences
 from stillflow.ops.common import cast, join, shape_of, total
+from stillflow.ops.embedding import first_occurrences
 from stillflow.ops.printing import GAP
 from stillflow.ops.sparse import SHARE_POWERS, strides
 

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import hashlib
 import itertools
+import operator
 import os
 import struct
 import sys
@@ -21,7 +22,7 @@ import numpy as np
 from stillflow.core.errors import FailedPreconditionError, UnknownError, UnsupportedError
 from stillflow.core.spec import Array
 from stillflow.runtime.cluster import meeting
-from stillflow.runtime.cluster.placement import Placement, placement
+from stillflow.runtime.cluster.membership import Membership, membership
 
 if TYPE_CHECKING:
     from stillflow.runtime.cluster.link import Link
@@ -70,17 +71,15 @@ def _digest(call: str) -> bytes:
 
 
 def _around_difference(call: str, other: str) -> str:
-    start = (
-        next((i for i, (a, b) in enumerate(zip(call, other, strict=False)) if a != b), min(len(call), len(other)))
-        - _SHOWN // 2
-    )
+    shared = sum(itertools.takewhile(bool, map(operator.eq, call, other)))
+    start = shared - _SHOWN // 2
     return call[:_SHOWN] if start < _SHOWN // 2 else f"{call[: _SHOWN // 4]} ... {call[start : start + _SHOWN]}"
 
 
 class Job:
     """A `call` is a phrase, such as "calls allreduce on float32[3]", which must be the same on every rank."""
 
-    def __init__(self, place: Placement) -> None:
+    def __init__(self, place: Membership) -> None:
         self.rank, self.size, self.machines = place.rank, place.size, [""]
         self.is_open, self._place, self._process = True, place, os.getpid()
         self._lock, self._failure = threading.Lock(), ""
@@ -181,7 +180,7 @@ _job: Job | None = None
 def start() -> None:
     """Joins the job that the environment describes, unless this process has done so."""
     global _job
-    _job = _job or Job(placement())
+    _job = _job or Job(membership())
     _job.reopen()
 
 

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from stillflow.core.spec import Array
-from stillflow.runtime import words
+from stillflow.runtime import environment, words
 from stillflow.runtime.cluster import meeting
-from stillflow.runtime.cluster.placement import Placement
+from stillflow.runtime.cluster.membership import Membership
 from stillflow.runtime.signal_safety import starting_deaf_threads
 from stillflow.runtime.xla import backend
 
@@ -30,17 +30,6 @@ _OPTIONS: dict[str, Any] = {"xla_cpu_collective_timeout_seconds": _NEVER}
 """One rank may evaluate or export for hours while the others wait."""
 _FRAMES_BYTES, _LEAST_FRAME_BYTES = 128 << 10, 1 << 10
 """Up to the former in all, a collective's time is its latency."""
-
-
-@contextlib.contextmanager
-def _without_proxy() -> Iterator[None]:
-    """gRPC would send even loopback traffic to `http_proxy`."""
-    name, before = "no_grpc_proxy", os.environ.get("no_grpc_proxy")  # noqa: SIM112
-    os.environ[name] = "0.0.0.0/0"
-    try:
-        yield
-    finally:
-        os.environ.pop(name) if before is None else os.environ.update({name: before})
 
 
 @contextlib.contextmanager
@@ -87,7 +76,7 @@ def _let_go(sockets: set[tuple[int, int]]) -> None:
 class Link:
     """Each of its collectives must be called by all the processes, with arrays of one size and dtype."""
 
-    def __init__(self, place: Placement) -> None:
+    def __init__(self, place: Membership) -> None:
         self._place, before = place, _sockets()
         with starting_deaf_threads():
             if not place.rank:
@@ -96,7 +85,8 @@ class Link:
                     place.address, place.size, cluster_register_timeout=_NEVER
                 )
         own_address = meeting.await_coordinator(place)
-        with starting_deaf_threads(), _without_proxy():
+        # gRPC would send even loopback traffic to `http_proxy`.
+        with starting_deaf_threads(), environment.setting(no_grpc_proxy="0.0.0.0/0"):
             self.store = _jax.get_distributed_runtime_client(place.address, place.rank, init_timeout=_NEVER)
         # Their destructors would wait for processes that may be gone.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))

@@ -14,7 +14,7 @@ from collections import Counter
 from concurrent.futures import Future, wait
 from typing import Any, NoReturn
 
-from stillflow.runtime.cluster.placement import COORDINATOR_VARIABLE, TIMEOUT_VARIABLE, Placement
+from stillflow.runtime.cluster.membership import COORDINATOR_VARIABLE, TIMEOUT_VARIABLE, Membership
 from stillflow.runtime.signal_safety import starting_deaf_threads
 
 _POLL = 0.02
@@ -25,14 +25,14 @@ _FAILED = "failed"
 _OWN_PORT = f"give each job a port of its own, as in {COORDINATOR_VARIABLE}=127.0.0.1:PORT"
 
 
-def _late(place: Placement, who: str) -> TimeoutError:
+def _late(place: Membership, who: str) -> TimeoutError:
     return TimeoutError(
         f"rank {place.rank} of {place.size} waited {place.timeout} s at {place.address}, and {who} "
         f"did not call hvd.init(); start every process, or raise {TIMEOUT_VARIABLE}"
     )
 
 
-def check_port(place: Placement) -> None:
+def check_port(place: Membership) -> None:
     """gRPC would share a port with another job's coordinator, and crash on any other obstacle."""
     try:
         socket.create_server((place.host, place.port)).close()
@@ -41,7 +41,7 @@ def check_port(place: Placement) -> None:
         raise OSError(f"rank 0 cannot listen on {place.address} ({os.strerror(error.errno or 0)}): {advice}") from None
 
 
-def await_coordinator(place: Placement) -> str:
+def await_coordinator(place: Membership) -> str:
     """Returns the address by which this machine reaches it, which is the only one to listen on."""
     deadline = time.monotonic() + place.timeout
     while (left := deadline - time.monotonic()) > 0:
@@ -51,7 +51,7 @@ def await_coordinator(place: Placement) -> str:
     raise _late(place, "rank 0")
 
 
-def register(store: Any, place: Placement) -> None:
+def register(store: Any, place: Membership) -> None:
     """Waits for all the processes."""
     registered: Future[None] = Future()
 
@@ -70,7 +70,7 @@ def register(store: Any, place: Placement) -> None:
     registered.result()
 
 
-def introduce(store: Any, place: Placement) -> list[str]:
+def introduce(store: Any, place: Membership) -> list[str]:
     """Checks that the processes belong together, and returns the name of each one's machine."""
     store.key_value_set(f"members/{place.rank}", json.dumps([socket.gethostname(), place.job, place.size]))
     machines = []
@@ -87,7 +87,7 @@ def introduce(store: Any, place: Placement) -> list[str]:
 class Watch:
     """Ends this process when another has failed or is silent. A machine that stops closes no connection."""
 
-    def __init__(self, store: Any, place: Placement) -> None:
+    def __init__(self, store: Any, place: Membership) -> None:
         self._store, self._place = store, place
         self._beats: dict[int, str] = {}
         self._stopped, self._has_failed = threading.Event(), False

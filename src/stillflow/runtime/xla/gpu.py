@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from stillflow.runtime import environment
 from stillflow.runtime.placement import settings
 from stillflow.runtime.signal_safety import starting_deaf_threads
 from stillflow.runtime.xla import backend, one_kernel
@@ -24,16 +25,13 @@ def devices() -> list[Any]:
     if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:  # JAX refuses both spellings together.
         options["XLA_CLIENT_MEM_FRACTION"] = str(settings.memory_fraction or _USABLE_FRACTION)
     ours = {name: value for name, value in options.items() if name not in os.environ}
-    os.environ.update(ours)
     one_kernel.tiles_products()  # It has to come before XLA's first start, for the steps that stay on the CPU.
     try:
-        with starting_deaf_threads():
+        with starting_deaf_threads(), environment.setting(**ours):
             found: list[Any] = jax.local_devices(backend="gpu")
     except RuntimeError:
         return []
     finally:
-        for name in ours:
-            del os.environ[name]
         # Forked children stay on NumPy, so JAX's warning about them does not apply.
         warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
     settings.gpus_are_open = True

@@ -12,6 +12,8 @@ import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jaxlib import xla_client
 
+from stillflow.runtime import environment
+
 # XLA would tile only the smallest products, and in tiles that take twice as long to compile.
 _TILING = "xla_force_enable_experimental_llvm_ir_gemm=1,xla_llvm_ir_gemm_tile_size=6:2:2*vectwidth"
 _NEEDS_THE_RUNTIME = re.compile(r"\b(sort|top_k|gather|scatter|custom_call|ffi_call|fft|conv_general_dilated)")
@@ -28,12 +30,8 @@ def tiles_products() -> bool:
     """
     if jax.__version_info__ >= (0, 11):
         return False
-    given = os.environ.get("XLA_FLAGS")
-    os.environ["XLA_FLAGS"] = f"--xla_backend_extra_options={_TILING} {given or ''}"
-    try:
+    with environment.setting(XLA_FLAGS=f"--xla_backend_extra_options={_TILING} {os.environ.get('XLA_FLAGS', '')}"):
         return b"xla_force_enable_experimental_llvm_ir_gemm" in xla_client.CompileOptions().SerializeAsString()
-    finally:
-        os.environ.pop("XLA_FLAGS") if given is None else os.environ.update(XLA_FLAGS=given)
 
 
 def marked(function: Callable[..., Any], shapes: list[Any]) -> Callable[..., Any] | None:

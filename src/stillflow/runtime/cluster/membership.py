@@ -20,7 +20,7 @@ _LAUNCHERS = (
 )
 
 
-class Placement(NamedTuple):
+class Membership(NamedTuple):
     rank: int = 0
     size: int = 1
     host: str = "127.0.0.1"
@@ -62,7 +62,7 @@ def _coordinator(default_port: int, spans_machines: bool) -> tuple[str, int]:
     return host, int(port or default_port)
 
 
-def placement() -> Placement:
+def membership() -> Membership:
     """Without a launcher, the process is a job of one."""
     for rank_variable, size_variable, local_variable, names in _LAUNCHERS:
         if not (os.environ.get(size_variable) or (not names and os.environ.get(rank_variable))):
@@ -76,5 +76,5 @@ def placement() -> Placement:
         spans_machines = _number(local_variable, 1, size if nodes == 1 else 1) < size
         job = ".".join(filter(None, map(os.environ.get, names)))
         host, port = _coordinator(_PORT + zlib.crc32(job.encode()) % _PORTS, spans_machines)
-        return Placement(rank, size, host, port, _number(TIMEOUT_VARIABLE, 1, _TIMEOUT), job)
-    return Placement()
+        return Membership(rank, size, host, port, _number(TIMEOUT_VARIABLE, 1, _TIMEOUT), job)
+    return Membership()

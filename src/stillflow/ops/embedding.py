@@ -1,55 +1,17 @@
-"""Ops that make ids from numbers, check them, and look them up."""
+"""Looking up rows by id, with a gradient in which each id's rows are summed."""
 
 from typing import Any
-
-import numpy as np
 
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
 from stillflow.core.indexed_slices import IndexedSlices
-from stillflow.core.registry import Guard, OpDef
+from stillflow.core.registry import OpDef
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops.common import ZERO, axes_below, like_first, only_where, scatter, shape_of
 from stillflow.ops.gathering import take
 from stillflow.ops.searching import first_places
-
-
-def _buckets_shape(x: Spec, *, boundaries: Any) -> Spec:
-    if sorted(boundaries) != list(boundaries):
-        raise ValueError(f"the boundaries must be sorted, but are {list(boundaries)}")
-    return Spec(dtypes.int32, x.dims)
-
-
-def _buckets_by_comparing(xp: ArrayModule, x: Array, *, boundaries: Any) -> Array:
-    return (~(x[..., None] < np.array(boundaries, np.float32))).sum(-1, dtype=np.int32)
-
-
-OpDef(
-    "Bucketize",
-    "input: T",
-    _buckets_shape,
-    lambda xp, x, *, boundaries: np.array(boundaries, np.float32).searchsorted(x, "right").astype(np.int32),
-    types=dtypes.REAL,
-    xla_kernel=_buckets_by_comparing,
-    fresh=True,
-    calls=4,
-)
-
-
-def _id_outside(ids: Array, rows: Array, *, column: str, limit: int) -> str:
-    place = np.argmax((ids < 0) | (ids >= limit))
-    return f"the column {column!r} has the id {ids.flat[place]} in row {rows[place]}, which is not in [0, {limit})"
-
-
-OpDef(
-    "_IdsInRange",
-    "ids: index, rows: index",
-    like_first,
-    lambda xp, ids, rows, **_: ids,
-    guard=Guard((0, 1), lambda xp, ids, rows, *, column, limit: ((ids >= 0) & (ids < limit)).all(), _id_outside),
-)
 
 
 def _merged(xp: ArrayModule, rows: Array, ids: Array) -> Array:
