@@ -26,6 +26,18 @@ def identity(input: TensorLike, name: str | None = None) -> Any:
     return apply("Identity", input, name=name)
 
 
+@export("identity_n")
+def identity_n(input: Any, name: str | None = None) -> Any:
+    """The tensors of a list, as outputs of one op."""
+    return apply("IdentityN", *input, name=name)
+
+
+@export("guarantee_const")
+def guarantee_const(input: TensorLike, name: str | None = None) -> Any:
+    """The tensor. The promise that it is constant changes no result."""
+    return identity(input, name or "GuaranteeConst")
+
+
 @export("stop_gradient")
 def stop_gradient(input: TensorLike, name: str | None = None) -> Any:
     """The same value, which gradients treat as a constant."""
@@ -181,6 +193,12 @@ def stack(values: Any, axis: int = 0, name: str | None = "stack") -> Any:
     if axis == 0 and not (isinstance(values, list | tuple) and any(getattr(item, "ndim", 0) for item in values)):
         return convert(values, name=name or "stack")
     return apply("Pack", *values, axis=axis, name=name or "stack")
+
+
+@export("parallel_stack")
+def parallel_stack(values: Any, name: str = "parallel_stack") -> Any:
+    """`stack`, along the first axis."""
+    return stack(values, 0, name)
 
 
 @export("unstack", "unpack")

@@ -1,10 +1,9 @@
-"""The settings with which programs start."""
+"""The settings of `tf.config` that stillflow keeps fixed."""
 
-import logging
 import warnings
 from typing import Any
 
-from stillflow.api.namespace import export, named
+from stillflow.api.namespace import named
 
 
 def _fixed(package: str, setting: str, value: Any, parameter: str) -> None:
@@ -31,13 +30,3 @@ _fixed("config.experimental", "synchronous_execution", True, "enable")
 _fixed("config.optimizer", "jit", True, "enabled")
 _fixed("config.threading", "inter_op_parallelism_threads", 0, "num_threads")
 _fixed("config.threading", "intra_op_parallelism_threads", 0, "num_threads")
-
-
-@export("get_logger")
-def get_logger() -> logging.Logger:
-    """The logger named "tensorflow". It writes to stderr, unless the program has set logging up."""
-    logger = logging.getLogger("tensorflow")
-    if not logger.hasHandlers():
-        logger.addHandler(handler := logging.StreamHandler())
-        handler.setFormatter(logging.Formatter(logging.BASIC_FORMAT))
-    return logger

@@ -11,7 +11,7 @@ from stillflow.api.arguments import TensorLike, either
 from stillflow.api.namespace import export
 from stillflow.core import dtypes
 from stillflow.core.apply import apply, convert
-from stillflow.core.graph import op_scope
+from stillflow.core.graph import get_default_graph, op_scope
 from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.core.operand import Composite, Operand
 from stillflow.core.tensor import Operation
@@ -103,3 +103,17 @@ def verify_tensor_all_finite(
 def assert_all_finite(x: TensorLike, message: str, name: str | None = None) -> Any:
     """The tensor, or an InvalidArgumentError if it holds NaN or infinity."""
     return verify_tensor_all_finite(x, message, name)
+
+
+@export("add_check_numerics_ops")
+def add_check_numerics_ops() -> Any:
+    """An op that fails at the first float tensor of the graph so far to hold NaN or infinity."""
+    checks: list[Any] = []
+    for op in get_default_graph().get_operations():
+        for x in (x for x in op.outputs if x.dtype.is_floating):
+            if op.block is not None:
+                raise ValueError("add_check_numerics_ops cannot look into branches and loops")
+            with framework.control_dependencies(checks):
+                checks = [math.check_numerics(x, x.name)]
+    with framework.control_dependencies(checks):
+        return apply("NoOp", name="group_deps")

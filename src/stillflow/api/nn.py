@@ -1,4 +1,4 @@
-"""Activations, moments, dropout and embeddings."""
+"""Activations, biases, moments, dropout and embeddings."""
 
 import numbers
 from typing import Any

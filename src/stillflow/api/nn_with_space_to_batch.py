@@ -7,8 +7,8 @@ import numpy as np
 
 from stillflow.api import arrays, blocks, indexing
 from stillflow.api.arguments import TensorLike
-from stillflow.api.math_counting import required_space_to_batch_paddings
 from stillflow.api.namespace import export
+from stillflow.api.shape_arithmetic import required_space_to_batch_paddings
 from stillflow.core import dtypes
 from stillflow.core.apply import convert
 

@@ -1,8 +1,8 @@
-"""Repeating, rotating, cropping, counting and searching, composed from gathers and scatters."""
+"""Repeating, rotating, cropping and searching, composed from gathers."""
 
 from typing import Any, NamedTuple
 
-from stillflow.api import arrays, constants, indexing, math, random, reductions
+from stillflow.api import arrays, constants, indexing, math, random
 from stillflow.api.arguments import TensorLike, counting
 from stillflow.api.namespace import export
 from stillflow.core import dims as dims_
@@ -61,30 +61,6 @@ def random_crop(value: TensorLike, size: TensorLike, seed: int | None = None, na
             room = arrays.shape(x) - size + 1
         draws = random.random_uniform(arrays.shape(room), maxval=dtypes.int32.max, dtype=dtypes.int32, seed=seed)
         return indexing.slice_(x, draws % room, size, scope)
-
-
-@export("bincount", "math.bincount")
-def bincount(
-    arr: TensorLike,
-    weights: TensorLike = None,
-    minlength: TensorLike = None,
-    maxlength: TensorLike = None,
-    dtype: Any = dtypes.int32,
-    name: str | None = None,
-) -> Any:
-    """How often each number from 0 up occurs, or the sum of its weights."""
-    with op_scope(name, "bincount", arr, weights):
-        numbers = arrays.reshape(convert(arr, dtypes.int32, "arr"), [-1])
-        length = reductions.reduce_max(join([-1], numbers)) + 1
-        if minlength is not None:
-            length = math.maximum(length, minlength)
-        if maxlength is not None:
-            length = math.minimum(length, maxlength)
-        if weights is not None:
-            return apply("UnsortedSegmentSum", arrays.reshape(weights, [-1]), numbers, length)
-        # Numbers beyond the length land in a spare bin.
-        bins = math.minimum(numbers, length)[:, None]
-        return indexing.scatter_nd(bins, constants.ones_like(numbers, dtype), [length + 1])[:-1]
 
 
 @export("setdiff1d")

@@ -5,13 +5,21 @@ import sys
 from collections import Counter
 from typing import Any
 
-from stillflow.api.config import get_logger
 from stillflow.api.namespace import export, named, publish
 
 _calls: Counter[tuple[str, int]] = Counter()
 
 
-publish(get_logger, "python.platform.tf_logging.get_logger")
+@export("get_logger", "python.platform.tf_logging.get_logger")
+def get_logger() -> logging.Logger:
+    """The logger named "tensorflow". It writes to stderr, unless the program has set logging up."""
+    logger = logging.getLogger("tensorflow")
+    if not logger.hasHandlers():
+        logger.addHandler(handler := logging.StreamHandler())
+        handler.setFormatter(logging.Formatter(logging.BASIC_FORMAT))
+    return logger
+
+
 for _level in ("DEBUG", "INFO", "WARN", "ERROR", "FATAL"):
     publish(getattr(logging, _level), f"logging.{_level}")
 
@@ -33,11 +41,11 @@ def _at(level: int, *names: str) -> Any:
     )
 
 
-debug = _at(logging.DEBUG, "debug")
+_at(logging.DEBUG, "debug")
 info = _at(logging.INFO, "info")
 warning = _at(logging.WARNING, "warning", "warn")
 error = _at(logging.ERROR, "error")
-fatal = _at(logging.FATAL, "fatal")
+_at(logging.FATAL, "fatal")
 
 
 @export("logging.log_if")

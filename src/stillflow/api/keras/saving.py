@@ -8,7 +8,6 @@ import numpy as np
 
 from stillflow.api import nest
 from stillflow.api.arguments import refuse
-from stillflow.api.config import get_logger
 from stillflow.api.keras import backend, configurations, layer, optimizers, serialization
 from stillflow.api.keras.configurations import to_json as to_json
 from stillflow.api.keras.configurations import to_yaml as to_yaml
@@ -17,6 +16,7 @@ from stillflow.api.keras.cudnn_recurrent import in_layout_of
 from stillflow.api.keras.optimizer import Optimizer
 from stillflow.api.keras.recurrent import RNN
 from stillflow.api.namespace import export, module
+from stillflow.api.tf_logging import get_logger
 from stillflow.core import releases
 from stillflow.core.spec import Array
 from stillflow.formats import hdf5

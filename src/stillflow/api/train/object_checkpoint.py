@@ -9,10 +9,10 @@ import numpy as np
 
 from stillflow.api.checkpoints import members, object_graph, transfer
 from stillflow.api.checkpoints.restoration import ByName, ByObject, Pair, Restoration
-from stillflow.api.config import get_logger
 from stillflow.api.framework import init_scope
 from stillflow.api.keras import backend
 from stillflow.api.namespace import export
+from stillflow.api.tf_logging import get_logger
 from stillflow.api.trackable import Trackable
 from stillflow.api.train import checkpoint_state
 from stillflow.api.variables import Variable, is_variable_initialized
