@@ -17,12 +17,18 @@ def test_scipy_minimizes_over_resource_variables():
 def test_weight_decay_comes_after_the_gradients_have_read_the_variables():
     with tf.Graph().as_default(), tf.Session() as session:
         a, b = tf.Variable(2.0), tf.Variable(3.0)
-        step = tf.contrib.opt.MomentumWOptimizer(0.5, 0.1, 0.9).minimize(a * b, decay_var_list=[a])
+        step = tf.contrib.opt.MomentumWOptimizer(0.5, 0.1, 0.9).minimize(a * b)
         session.run(tf.global_variables_initializer())
         session.run(step)
-        assert session.run([a, b]) == pytest.approx([1 - 0.3, 3 - 0.2])
+        assert session.run([a, b]) == pytest.approx([1 - 0.3, 1.5 - 0.2])
 
 
 def test_renormalization_is_refused():
     with tf.Graph().as_default(), pytest.raises(UnsupportedError, match="renorm"):
         tf.contrib.slim.batch_norm(tf.ones([2, 2]), renorm=True)
+
+
+def test_minimize_warns_that_it_decays_every_variable():
+    with tf.Graph().as_default(), pytest.warns(UserWarning, match="decay_var_list"):
+        a = tf.Variable(2.0)
+        tf.contrib.opt.AdamWOptimizer(0.5).minimize(a * a, decay_var_list=[a])

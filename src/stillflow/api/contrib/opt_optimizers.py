@@ -1,5 +1,6 @@
 """The optimizers of `contrib.opt` that vary those of `tf.train`."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,25 +22,24 @@ from stillflow.core.tensor import Tensor
 class DecoupledWeightDecayExtension(Optimizer):
     """Takes the share `weight_decay` off each variable before its update, whatever the learning rate."""
 
-    _decay_var_list: Any = None
-
     def __init__(self, weight_decay: TensorLike, *args: Any, **kwargs: Any) -> None:
         self._weight_decay = weight_decay
         super().__init__(*args, **kwargs)
 
     def minimize(self, *args: Any, decay_var_list: Any = None, **kwargs: Any) -> Any:
-        """Only the variables of `decay_var_list` decay, if it has any."""
-        self._decay_var_list = decay_var_list
-        try:
-            return super().minimize(*args, **kwargs)
-        finally:
-            self._decay_var_list = None
+        """Every variable decays: TensorFlow drops `decay_var_list` on the way to `apply_gradients`."""
+        if decay_var_list:
+            warnings.warn(
+                "as in TensorFlow, minimize decays every variable; only apply_gradients heeds decay_var_list",
+                stacklevel=2,
+            )
+        return super().minimize(*args, **kwargs)
 
     def apply_gradients(
         self, grads_and_vars: Iterable[Any], global_step: Any = None, name: Any = None, decay_var_list: Any = None
     ) -> Any:
         """Only the variables of `decay_var_list` decay, if it has any."""
-        self._decaying = set(map(id, decay_var_list or self._decay_var_list or ()))
+        self._decaying = set(map(id, decay_var_list or ()))
         return super().apply_gradients(grads_and_vars, global_step, name)
 
     def _update(self, grad: Tensor | IndexedSlices, variable: Variable) -> Any:

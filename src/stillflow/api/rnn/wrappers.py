@@ -1,11 +1,11 @@
 """Cells that are made of other cells."""
 
 import contextlib
-import numbers
 from collections.abc import Iterator
 from typing import Any
 
 from stillflow.api import arrays, initializers, math, nest, nn, random
+from stillflow.api.internals import get_static_value
 from stillflow.api.namespace import export
 from stillflow.api.random import derived_seed
 from stillflow.api.rnn.cell import (
@@ -24,6 +24,7 @@ from stillflow.core import dtypes, releases
 from stillflow.core.graph import get_default_graph, op_scope
 from stillflow.core.operand import Operand
 from stillflow.core.shapes import as_dims
+from stillflow.core.tensor import Tensor
 
 
 @export(*paths("MultiRNNCell"))
@@ -89,7 +90,7 @@ class Wrapper(RNNCell):
 
 
 class Transparent(Wrapper):
-    """A wrapper without weights, which opens no scope."""
+    """A wrapper that opens no scope of its own."""
 
     @property
     def cell(self) -> Any:
@@ -180,11 +181,13 @@ class DropoutWrapper(Transparent):
         self._seed, self._visitor = seed, dropout_state_filter_visitor or _spares_memory
         self._shares = {}
         for part, share in ("input", input_keep_prob), ("state", state_keep_prob), ("output", output_keep_prob):
-            known = share.spec.value if hasattr(share, "spec") else share if isinstance(share, numbers.Real) else None
+            known = get_static_value(share)
             if known is not None and not 0 <= float(known) <= 1:
                 raise ValueError(f"{part}_keep_prob must be between 0 and 1, but is {known}")
             if known is None or known < 1:
                 self._shares[part] = share
+            elif isinstance(share, Tensor) and not get_default_graph().is_eager:
+                get_default_graph().prevent_feeding(share)  # No op reads it, so a feed would be lost.
         self._noise = self._draw_noise(input_size, dtype) if variational_recurrent else None
 
     def _draw_noise(self, input_size: Any, dtype: Any) -> dict[str, list[Any]]:
