@@ -3,7 +3,7 @@
 from typing import Any
 
 from stillflow.api import arrays, constants, math
-from stillflow.api.distributions.discrete import Categorical
+from stillflow.api.distributions.bernoulli_categorical import Categorical
 from stillflow.api.distributions.distribution import NOT_REPARAMETERIZED, Distribution
 from stillflow.api.distributions.divergence import RegisterKL, kl_divergence
 from stillflow.api.namespace import export

@@ -1,57 +1,28 @@
-"""Distributions of vectors: shares, counts, one-hot choices and correlated normals."""
+"""Distributions of vectors: shares, counts and one-hot choices."""
 
-from math import e, log, pi
 from typing import Any
 
-from stillflow.api import arrays, assertions, constants, indexing, linalg, math, random, solvers
+from stillflow.api import arrays, constants, indexing, linalg, math
 from stillflow.api.arguments import TensorLike
-from stillflow.api.distributions.continuous import MultivariateNormalDiag
-from stillflow.api.distributions.discrete import Categorical
-from stillflow.api.distributions.distribution import NOT_REPARAMETERIZED, checked, old_names, paths
+from stillflow.api.distributions.bernoulli_categorical import Categorical
+from stillflow.api.distributions.distribution import NOT_REPARAMETERIZED, old_names, paths
 from stillflow.api.distributions.divergence import RegisterKL, kl_divergence
-from stillflow.api.distributions.families import (
-    Family,
+from stillflow.api.distributions.family import (
+    Vector,
     dirichlet_divergence,
     dirichlet_entropy,
     lgamma,
     positive_uniform,
 )
-from stillflow.api.linalg_operators import LowerTriangular
 from stillflow.api.math_special import lbeta
 from stillflow.api.namespace import export
 from stillflow.api.random_others import random_gamma
 from stillflow.api.reductions import reduce_max, reduce_sum
 from stillflow.core import dtypes
-from stillflow.core.apply import apply, convert, first_dtype
+from stillflow.core.apply import apply
 from stillflow.core.graph import op_scope
 from stillflow.core.tensor import Tensor
 from stillflow.ops.common import join
-
-
-class _Vector(Family):
-    _model: Tensor
-    """It has the shape of one draw from each distribution of the batch."""
-
-    def _batch_shape(self) -> Any:
-        return self._model.shape.with_rank_at_least(1)[:-1]
-
-    def _event_shape(self) -> Any:
-        return self._model.shape[-1:].with_rank(1)
-
-    def _batch_shape_tensor(self) -> Any:
-        return arrays.shape(self._model)[:-1]
-
-    def _event_shape_tensor(self) -> Any:
-        return arrays.shape(self._model)[-1:]
-
-    def _summing_to(self, x: Tensor, total: TensorLike) -> Any:
-        if not self.validate_args:
-            return x
-        check = assertions.assert_near(reduce_sum(x, -1), total, 1e-5, 1e-5, message="the value has the wrong sum")
-        return checked(self._within(x, 0), check)
-
-    def _variance(self) -> Any:
-        return linalg.matrix_diag_part(self._covariance())
 
 
 def _one_hot_covariance(p: Tensor) -> Any:
@@ -60,7 +31,7 @@ def _one_hot_covariance(p: Tensor) -> Any:
 
 @export(*paths("Dirichlet"))
 @old_names(alpha="concentration")
-class Dirichlet(_Vector):
+class Dirichlet(Vector):
     """Shares that sum to 1, with the density prod(x ** (concentration - 1)), normalized."""
 
     concentration = property(lambda self: self._model)
@@ -102,7 +73,7 @@ def _between_shares(a: Dirichlet, b: Dirichlet, name: str | None = None) -> Any:
         return dirichlet_divergence(a.concentration, b.concentration)
 
 
-class _Choice(_Vector):
+class _Choice(Vector):
     """It has the parameters of a categorical distribution, and maybe one more number for each."""
 
     logits = property(lambda self: self._die.logits)
@@ -235,114 +206,3 @@ class RelaxedOneHotCategorical(ExpRelaxedOneHotCategorical):
     def _log_prob(self, x: Tensor) -> Any:
         logs = math.log(self._summing_to(x, 1))
         return super()._log_prob(logs) - reduce_sum(logs, -1)
-
-
-@export("contrib.distributions.MultivariateNormalTriL", "contrib.distributions.MultivariateNormalCholesky")
-@old_names(mu="loc", chol="scale_tril")
-class MultivariateNormalTriL(_Vector):
-    """`loc` plus the lower triangle of `scale_tril` times a vector of standard normals."""
-
-    loc: Any
-    scale_tril = property(lambda self: self.scale.to_dense())
-
-    def __init__(
-        self,
-        loc: TensorLike = None,
-        scale_tril: TensorLike = None,
-        validate_args: bool = False,
-        allow_nan_stats: bool = True,
-        name: str = "MultivariateNormalTriL",
-    ) -> None:
-        self._locate(locals(), scale_tril)
-
-    def _locate(self, arguments: dict[str, Any], tril: TensorLike) -> None:
-        if (loc := arguments["loc"]) is None and tril is None:
-            raise ValueError("the size of an event must follow from loc or the matrix")
-        if tril is None:
-            tril = linalg.eye(arrays.shape(loc)[-1], dtype=convert(loc).dtype)
-        tril = convert(tril, first_dtype([loc, tril]))
-        diagonal = linalg.matrix_diag_part(tril)
-        if arguments["validate_args"]:
-            tril = checked(tril, assertions.assert_positive(abs(diagonal), message="the scale is singular"))
-        centre, tril = self._take(arguments, "", loc=0 if loc is None else loc, scale_tril=tril)
-        self.loc, self.scale = None if loc is None else centre, LowerTriangular(tril)
-        self._model = centre + constants.zeros_like(diagonal)
-
-    def _sample_n(self, n: TensorLike, seed: int | None = None) -> Any:
-        noise = random.random_normal(join([n], arrays.shape(self._model)), dtype=self.dtype, seed=seed)
-        return self._model + self.scale.matvec(noise)
-
-    def _log_prob(self, x: Tensor) -> Any:
-        z = self.scale.inverse().matvec(x - self._model)
-        return -0.5 * reduce_sum(math.square(z) + log(2 * pi), -1) - self.scale.log_abs_determinant()
-
-    def _mean(self) -> Any:
-        return self._model
-
-    _mode = _mean
-
-    def _covariance(self) -> Any:
-        return self.scale.matmul(self.scale_tril, adjoint_arg=True)
-
-    def _entropy(self) -> Any:
-        return (
-            reduce_sum(constants.ones_like(self._model), -1) * (log(2 * pi * e) / 2) + self.scale.log_abs_determinant()
-        )
-
-
-@export("contrib.distributions.MultivariateNormalFullCovariance", "contrib.distributions.MultivariateNormalFull")
-@old_names(mu="loc", sigma="covariance_matrix")
-class MultivariateNormalFullCovariance(MultivariateNormalTriL):
-    """Normal vectors with this mean and covariance."""
-
-    covariance_matrix = property(lambda self: self.covariance())
-
-    def __init__(
-        self,
-        loc: TensorLike = None,
-        covariance_matrix: TensorLike = None,
-        validate_args: bool = False,
-        allow_nan_stats: bool = True,
-        name: str = "MultivariateNormalFullCovariance",
-    ) -> None:
-        self._locate(locals(), None if covariance_matrix is None else solvers.cholesky(covariance_matrix))
-
-
-def _between_correlated(a: Any, b: Any, name: str | None = None) -> Any:
-    with op_scope(name, "kl_mvn"):
-        spread, gap = b.scale.solve(a.scale.to_dense()), b.scale.solvevec(b.mean() - a.mean())
-        squares = reduce_sum(reduce_sum(math.square(spread), -1) + math.square(gap) - 1, -1)
-        return squares / 2 + b.scale.log_abs_determinant() - a.scale.log_abs_determinant()
-
-
-RegisterKL(MultivariateNormalTriL, MultivariateNormalTriL)(_between_correlated)
-RegisterKL(MultivariateNormalTriL, MultivariateNormalDiag)(_between_correlated)
-RegisterKL(MultivariateNormalDiag, MultivariateNormalTriL)(_between_correlated)
-
-
-@export("contrib.distributions.matrix_diag_transform")
-def matrix_diag_transform(matrix: TensorLike, transform: Any = None, name: str | None = None) -> Any:
-    """The matrices with a function applied to their diagonals."""
-    with op_scope(name, "matrix_diag_transform", matrix):
-        x = convert(matrix, name="matrix")
-        return x if transform is None else linalg.matrix_set_diag(x, transform(linalg.matrix_diag_part(x)))
-
-
-@export("contrib.distributions.fill_triangular")
-def fill_triangular(x: TensorLike, upper: bool = False, name: str | None = None) -> Any:
-    """Triangular matrices, filled in a spiral from vectors of n * (n + 1) / 2 elements."""
-    with op_scope(name, "fill_triangular", x):
-        x = convert(x, name="x")
-        shape = arrays.shape(x)
-        n = math.cast(math.sqrt(math.cast(2 * shape[-1], dtypes.float64)), dtypes.int32)
-        parts = [x, arrays.reverse(x[..., n:], [-1])] if upper else [x[..., n:], arrays.reverse(x, [-1])]
-        square = arrays.reshape(arrays.concat(parts, -1), join(shape[:-1], [n, n]))
-        return linalg.matrix_band_part(square, *((0, -1) if upper else (-1, 0)))
-
-
-@export("contrib.distributions.softplus_inverse")
-def softplus_inverse(x: TensorLike, name: str | None = None) -> Any:
-    """log(exp(x) - 1), without overflow."""
-    with op_scope(name, "softplus_inverse", x):
-        x = convert(x, name="x")
-        return x + math.log(-apply("Expm1", -x))

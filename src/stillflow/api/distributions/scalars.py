@@ -5,74 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from stillflow.api import assertions, constants, indexing, math, random
+from stillflow.api import constants, indexing, math, random
 from stillflow.api.arguments import TensorLike
-from stillflow.api.distributions.discrete import Bernoulli, softplus
+from stillflow.api.distributions.bernoulli_categorical import Bernoulli, softplus
 from stillflow.api.distributions.distribution import (
-    FULLY_REPARAMETERIZED,
     NOT_REPARAMETERIZED,
-    Distribution,
     Scalar,
-    checked,
     old_names,
     paths,
 )
 from stillflow.api.distributions.divergence import RegisterKL
+from stillflow.api.distributions.family import (
+    Family,
+    digamma,
+    dirichlet_divergence,
+    dirichlet_entropy,
+    lgamma,
+    positive_uniform,
+)
 from stillflow.api.math_special import lbeta
 from stillflow.api.namespace import export
 from stillflow.api.random import derived_seed
 from stillflow.api.random_others import random_gamma, random_poisson
-from stillflow.core.apply import apply, convert, first_dtype
+from stillflow.core.apply import apply, convert
 from stillflow.core.graph import op_scope
 from stillflow.core.tensor import Tensor
-
-
-def lgamma(x: TensorLike) -> Any:
-    return apply("Lgamma", x)
-
-
-def digamma(x: TensorLike) -> Any:
-    return apply("Digamma", x)
-
-
-def positive_uniform(shape: TensorLike, dtype: Any, seed: int | None) -> Any:
-    return random.random_uniform(shape, np.finfo(dtype.numpy).tiny, 1.0, dtype, seed)
-
-
-class Family(Distribution):
-    """A distribution whose parameters are float tensors, and attributes of the same names."""
-
-    _REPARAMETERIZATION = FULLY_REPARAMETERIZED
-
-    def _take(self, arguments: dict[str, Any], positive: str, **values: TensorLike) -> list[Tensor]:
-        """`arguments` are those of the constructor, and `positive` names the values that must be."""
-        arguments = dict(arguments)
-        validate = arguments["validate_args"]
-        tensors: list[Tensor] = []
-        with op_scope(arguments["name"], type(self).__name__, *values.values()) as scope:
-            for key, value in values.items():
-                x = convert(value, first_dtype([*values.values(), *tensors]), key)
-                if validate and key in positive.split():
-                    x = checked(x, assertions.assert_positive(x, message=f"{key} must be positive"))
-                tensors.append(x)
-        dtype, allow_nan = assertions.assert_same_float_dtype(tensors), arguments["allow_nan_stats"]
-        kind = self._REPARAMETERIZATION
-        Distribution.__init__(
-            self, arguments.get("dtype") or dtype, kind, validate, allow_nan, arguments, tensors, scope
-        )
-        return tensors
-
-    def _within(self, x: Tensor, low: float, high: float = np.inf) -> Any:
-        """The value, which `validate_args` holds to these bounds."""
-        if not self.validate_args:
-            return x
-        inside = (x >= low) & (x <= high)
-        return checked(x, assertions.assert_equal(inside, True, message=f"the value must be in [{low}, {high}]"))
-
-    def _where_defined(self, defined: Tensor, x: Tensor) -> Any:
-        if self.allow_nan_stats:
-            return indexing.where_v2(defined, x, convert(np.nan, x.dtype))
-        return checked(x, assertions.assert_equal(defined, True, message="these parameters have no such statistic"))
 
 
 @export(*paths("Gamma"))
@@ -142,16 +99,6 @@ class Exponential(Gamma):
 
     def _log_survival_function(self, x: Tensor) -> Any:
         return -self.rate * self._within(x, 0)
-
-
-def dirichlet_entropy(a: Tensor) -> Any:
-    total = apply("Sum", a, -1, keep_dims=True)
-    return lbeta(a) - apply("Sum", (a - 1) * (digamma(a) - digamma(total)), -1, keep_dims=False)
-
-
-def dirichlet_divergence(a: Tensor, b: Tensor) -> Any:
-    total = apply("Sum", a, -1, keep_dims=True)
-    return lbeta(b) - lbeta(a) + apply("Sum", (a - b) * (digamma(a) - digamma(total)), -1, keep_dims=False)
 
 
 @export(*paths("Beta"))
