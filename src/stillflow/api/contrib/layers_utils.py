@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from stillflow.api import control_flow
 from stillflow.api.contrib.framework_variables import collect_once
+from stillflow.api.internals import get_static_value
 from stillflow.api.keras.spatial import numbers
 from stillflow.api.namespace import export
 from stillflow.api.partitioned_variables import PartitionedVariable
@@ -73,7 +74,7 @@ def constant_value(value_or_tensor_or_var: Any, dtype: Any = None) -> Any:
     """A Python value itself, a tensor's value if it is known already, and otherwise None."""
     if (value := value_or_tensor_or_var) is None or (dtype and isinstance(value, Operand) and value.dtype != dtype):
         raise ValueError(f"expected a value or a tensor of type {dtype or 'any'}, not {value!r}")
-    return getattr(getattr(value, "spec", None), "value", None) if isinstance(value, Operand) else value
+    return get_static_value(value)
 
 
 @export("contrib.layers.utils.smart_cond", "contrib.layers.utils.static_cond")

@@ -22,13 +22,11 @@ def train_step(sess: Any, train_op: Any, global_step: Any, train_step_kwargs: An
     start = time.time()
     loss = sess.run(train_op)
     seconds = time.time() - start
-    step, logs, stops = sess.run([global_step, *(train_step_kwargs.get(key, ()) for key in _QUESTIONS)])
-    if not isinstance(logs, tuple) and logs:
+    questions = {key: train_step_kwargs[key] for key in ("should_log", "should_stop") if key in train_step_kwargs}
+    step, answers = sess.run([global_step, questions])
+    if answers.get("should_log"):
         tf_logging.info("global step %d: loss = %.4f (%.3f sec/step)", step, loss, seconds)
-    return loss, False if isinstance(stops, tuple) else stops
-
-
-_QUESTIONS = "should_log", "should_stop"
+    return loss, answers.get("should_stop", False)
 
 
 def _questions(step: Any, number_of_steps: int | None, log_every_n_steps: int) -> dict[str, Any]:

@@ -6,18 +6,20 @@ from typing import Any
 from stillflow.api import arrays, control_flow, functional, math, namespace
 from stillflow.api.arguments import as_list
 from stillflow.api.namespace import export
+from stillflow.api.sparse.conversion import to_dense
 from stillflow.core import dtypes
+from stillflow.core.sparse_tensor import SparseTensor
 
 _tf = namespace.module("compat.v1")
 Features = Mapping[str, Any]
 
 
 def _dense(x: Any, default: Any = 0) -> Any:
-    return _tf.sparse_tensor_to_dense(x, default) if isinstance(x, _tf.SparseTensor) else x
+    return to_dense(x, default) if isinstance(x, SparseTensor) else x
 
 
 def _values(x: Any) -> Any:
-    return x.values if isinstance(x, _tf.SparseTensor) else x
+    return x.values if isinstance(x, SparseTensor) else x
 
 
 @export("contrib.slim.data_decoder.DataDecoder")

@@ -17,7 +17,7 @@ Pairs = list[tuple[Any, Any]]
 USE_DEFAULT = 0
 
 
-def changed(grad: Any, change: Callable[[Any], Any]) -> Any:
+def _changed(grad: Any, change: Callable[[Any], Any]) -> Any:
     """A gradient with other values. A sparse one stays sparse."""
     if isinstance(grad, IndexedSlices):
         return grad.with_values(change(grad.values))
@@ -34,7 +34,7 @@ def multiplied(pairs: Pairs, multipliers: Mapping[Any, Any], name: Callable[[Any
     def scaled(grad: Any, variable: Any) -> Any:
         if (factor := multipliers.get(variable, multipliers.get(name(variable)))) is None:
             return grad
-        return changed(grad, lambda values: values * math.cast(factor, values.dtype))
+        return _changed(grad, lambda values: values * math.cast(factor, values.dtype))
 
     return [(scaled(grad, variable), variable) for grad, variable in pairs]
 
@@ -59,7 +59,7 @@ def multiply_gradients(grads_and_vars: Pairs, gradient_multipliers: Mapping[Any,
 @export("contrib.training.clip_gradient_norms", "contrib.slim.learning.clip_gradient_norms")
 def clip_gradient_norms(gradients_to_variables: Pairs, max_norm: Any) -> Pairs:
     """Clips each gradient by its own norm."""
-    return [(changed(grad, lambda x: clipping.clip_by_norm(x, max_norm)), var) for grad, var in gradients_to_variables]
+    return [(_changed(grad, lambda x: clipping.clip_by_norm(x, max_norm)), var) for grad, var in gradients_to_variables]
 
 
 @export("contrib.training.clip_gradient_norms_fn")

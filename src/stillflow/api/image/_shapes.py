@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from stillflow.api import arrays, math
+from stillflow.api import arrays
 from stillflow.api.arguments import TensorLike, counting
 from stillflow.core import dims as dims_
 from stillflow.core.apply import convert
+from stillflow.core.graph import get_default_graph
 from stillflow.core.tensor import Tensor
 from stillflow.ops.checks import require
 
@@ -14,15 +15,19 @@ _OPS_OF_CHECKS = 22
 """TensorFlow's, on an image whose shape is not all known."""
 
 
-def checked(image: TensorLike, most: int | None = 4) -> Tensor:
+def checked(value: TensorLike, max_rank: int | None = 4) -> Tensor:
     """An image or a batch of them."""
-    image = convert(image, name="image")
+    image = convert(value, name="image")
     dims = image.spec.dims
-    if dims is not None and (not 3 <= len(dims) <= (most or len(dims)) or 0 in dims[-3:]):
+    if dims is not None and (not 3 <= len(dims) <= (max_rank or len(dims)) or 0 in dims[-3:]):
         raise ValueError(f"an image is [height, width, channels], or a batch of those, not {dims_.show(dims)}")
-    with counting(1 + _OPS_OF_CHECKS * (not dims_.is_known(dims))):
-        tensor: Tensor = image
-    return tensor
+    get_default_graph().count_ops(1 + _OPS_OF_CHECKS * (not dims_.is_known(dims)))
+    return image
+
+
+def counted(image: Tensor, known: int, unknown: int) -> Any:
+    """`counting`, by whether the shape is known. One image takes three more ops than a batch."""
+    return counting((known if dims_.is_known(image.spec.dims) else unknown) + 3 * (image.spec.rank != 4))
 
 
 def sizes(image: Tensor, *axes: int) -> list[Any]:
@@ -30,10 +35,6 @@ def sizes(image: Tensor, *axes: int) -> list[Any]:
     known = [None if image.spec.dims is None else image.spec.dims[axis] for axis in axes]
     shape = arrays.shape(image) if None in known else ()
     return [shape[axis] if size is None else size for axis, size in zip(axes, known, strict=True)]
-
-
-def larger(a: Any, b: Any) -> Any:
-    return max(a, b) if isinstance(a, int) and isinstance(b, int) else math.maximum(a, b)
 
 
 def needing(image: Tensor, holds: Any, complaint: str, first: Any, second: Any) -> Any:

@@ -13,10 +13,18 @@ from stillflow.core.apply import apply, convert
 from stillflow.core.graph import op_scope
 from stillflow.formats import image_ops, images  # noqa: F401
 
+_JPEG_DEFAULTS: dict[str, Any] = {
+    "channels": 0,
+    "ratio": 1,
+    "fancy_upscaling": True,
+    "try_recover_truncated": False,
+    "acceptable_fraction": 1.0,
+    "dct_method": "",
+}
+
 
 def _decode_jpeg(op_type: str, inputs: list[Any], name: str | None, *options: Any) -> Any:
-    defaults: dict[str, Any] = {"channels": 0, "ratio": 1, "fancy_upscaling": True, "try_recover_truncated": False}
-    pairs = zip({**defaults, "acceptable_fraction": 1.0, "dct_method": ""}.items(), options, strict=True)
+    pairs = zip(_JPEG_DEFAULTS.items(), options, strict=True)
     attrs = {key: default if value is None else type(default)(value) for (key, default), value in pairs}
     return apply(op_type, *inputs, name=name, **attrs)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from stillflow.api import arrays, control_flow, indexing, math, random
 from stillflow.api.arguments import TensorLike, counting
-from stillflow.api.image._shapes import checked, larger, needing, sizes
+from stillflow.api.image._shapes import checked, counted, needing, sizes
 from stillflow.api.namespace import export, named
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes, releases
@@ -95,11 +95,6 @@ def _framed(image: Tensor, top: Any, left: Any, height: Any, width: Any, rows: A
     return _sized(arrays.pad(image, margins[image.spec.rank != 4 :]), image, height, width)
 
 
-def _counted(image: Tensor, known: int, unknown: int) -> Any:
-    """By whether the shape is known. One image takes three more ops than a batch."""
-    return counting((known if dims_.is_known(image.spec.dims) else unknown) + 3 * (image.spec.rank != 4))
-
-
 def _inside(image: Tensor, corner: list[Any], inner: list[Any], outer: list[Any], complaint: str) -> Any:
     holds: Any = True
     for start, size, room in zip(corner, inner, outer, strict=True):
@@ -117,7 +112,7 @@ def crop_to_bounding_box(
 ) -> Any:
     """The part of the target size whose top left corner is at the offsets."""
     corner, size = [offset_height, offset_width], [target_height, target_width]
-    with op_scope(None, "crop_to_bounding_box", image), _counted(image := convert(image, name="image"), 4, 38):
+    with op_scope(None, "crop_to_bounding_box", image), counted(image := convert(image, name="image"), 4, 38):
         complaint = "the box with top, left, height and width {} does not lie in an image of size {}"
         return _window(_inside(checked(image), corner, size, sizes(image, -3, -2), complaint), *corner, *size)
 
@@ -132,21 +127,25 @@ def pad_to_bounding_box(
 ) -> Any:
     """Zeros of the target size, with the image at the offsets."""
     corner, size = [offset_height, offset_width], [target_height, target_width]
-    with op_scope(None, "pad_to_bounding_box", image), _counted(image := convert(image, name="image"), 5, 49):
+    with op_scope(None, "pad_to_bounding_box", image), counted(image := convert(image, name="image"), 5, 49):
         complaint = "the image with top, left, height and width {} does not lie in a target of size {}"
         own = sizes(checked(image), -3, -2)
         return _framed(_inside(image, corner, own, size, complaint), *corner, *size, *own)
+
+
+def _at_least_zero(size: Any) -> Any:
+    return max(size, 0) if isinstance(size, int) else math.maximum(size, 0)
 
 
 @export("image.resize_with_crop_or_pad", "image.resize_image_with_crop_or_pad")
 def resize_with_crop_or_pad(image: TensorLike, target_height: TensorLike, target_width: TensorLike) -> Any:
     """Brings images to a size by cutting or adding margins evenly."""
     size = [target_height, target_width]
-    with op_scope(None, "resize_image_with_crop_or_pad", image), _counted(image := convert(image), 11, 173):
+    with op_scope(None, "resize_image_with_crop_or_pad", image), counted(image := convert(image), 11, 173):
         own = sizes(checked(image), -3, -2)
         positive = (target_height > 0) & (target_width > 0)
         image = needing(image, positive, "the target size must be positive, but is {} by {}", *size)
-        excess = [larger(mine - wanted, 0) for mine, wanted in zip(own, size, strict=True)]
+        excess = [_at_least_zero(mine - wanted) for mine, wanted in zip(own, size, strict=True)]
         kept = [mine - extra for mine, extra in zip(own, excess, strict=True)]
         margins = [(wanted - mine) // 2 for mine, wanted in zip(kept, size, strict=True)]
         return _framed(_window(image, excess[0] // 2, excess[1] // 2, *kept), *margins, *size, *kept)

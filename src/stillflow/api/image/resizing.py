@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from stillflow.api import arrays, math
-from stillflow.api.arguments import TensorLike, counting
-from stillflow.api.image._shapes import as_batch, checked, sizes
+from stillflow.api.arguments import TensorLike
+from stillflow.api.image._shapes import as_batch, checked, counted, sizes
 from stillflow.api.image.geometry import pad_to_bounding_box
 from stillflow.api.namespace import export, named
 from stillflow.core import dims as dims_
@@ -153,7 +153,7 @@ def resize_v2(
 def _letterbox(image: Any, size: list[Any], resizer: Callable[..., Any]) -> Any:
     with op_scope(None, "resize_image_with_pad", image):
         image = convert(image, name="image")
-        with counting((71 if dims_.is_known(image.spec.dims) else 115) + 3 * (image.spec.rank != 4)):
+        with counted(image, 71, 115):
             own, target = _floats(sizes(checked(image), -3, -2)), _floats(size)
             ratios = own / target
             fitted = own / math.maximum(ratios[0], ratios[1])

@@ -12,7 +12,7 @@ from stillflow.api.lookup_ops.table_initializers import (
     TextFileStringTableInitializer,
 )
 from stillflow.api.lookup_ops.tables import LookupInterface, StaticHashTable
-from stillflow.api.namespace import export
+from stillflow.api.namespace import export, publish
 from stillflow.core import dtypes
 from stillflow.core.apply import apply, convert
 from stillflow.core.dtypes import DType
@@ -40,7 +40,7 @@ class StrongHashSpec(HasherSpec):
         return super().__new__(cls, "stronghash", key)
 
 
-FAST = export("contrib.lookup.FastHashSpec")(HasherSpec("fasthash", None))
+FAST = publish(HasherSpec("fasthash", None), "contrib.lookup.FastHashSpec")
 _HASHERS: dict[str, Any] = {
     "fasthash": strings_hashing.string_to_hash_bucket_fast,
     "legacy": strings_hashing.string_to_hash_bucket,

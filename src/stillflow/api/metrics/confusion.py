@@ -13,8 +13,6 @@ from stillflow.api.reductions import reduce_mean
 from stillflow.core import dtypes, releases
 from stillflow.core.apply import convert
 
-_TP, _FN, _TN, _FP = _ALL = Confusion._fields
-
 
 def accumulate_outcomes(
     batch: Confusion, kinds: Sequence[str], result: Callable[[Confusion], Any], *collections: Any
@@ -55,7 +53,7 @@ def _outcome(kind: str) -> None:
     named(at_thresholds, f"{doc} at each threshold.", f"metrics.{kind}_at_thresholds")
 
 
-for _kind in _ALL:
+for _kind in Confusion._fields:
     _outcome(_kind)
 
 
@@ -91,7 +89,7 @@ def rate(kind: str, part: str, rest: str) -> tuple[Callable[..., Metric], Callab
     ) -> Metric:
         with metric_scope(name, f"{kind}_at_thresholds"):
             batch = arithmetic.confusion_at(thresholds, labels, predictions, weights)
-            kinds = [outcome for outcome in _ALL if outcome in (part, rest)]
+            kinds = [outcome for outcome in Confusion._fields if outcome in (part, rest)]
             return accumulate_outcomes(batch, kinds, getattr(Confusion, kind), metrics_collections, updates_collections)
 
     plain.__doc__ = f"{part} / ({part} + {rest})."
@@ -104,8 +102,8 @@ def _published(forms: Sequence[Any], kind: str) -> Any:
     return named(forms[0], forms[0].__doc__, f"metrics.{kind}")
 
 
-precision = _published(rate("precision", _TP, _FP), "precision")
-recall = _published(rate("recall", _TP, _FN), "recall")
+precision = _published(rate("precision", "true_positives", "false_positives"), "precision")
+recall = _published(rate("recall", "true_positives", "false_negatives"), "recall")
 
 
 @export("metrics.auc")
@@ -132,7 +130,7 @@ def auc(
 
 def accumulate_area(batch: Confusion, curve: str, method: str, *collections: Any) -> Metric:
     return accumulate_outcomes(
-        batch, _ALL, lambda totals: arithmetic.area_under_curve(totals, curve, method), *collections
+        batch, Confusion._fields, lambda totals: arithmetic.area_under_curve(totals, curve, method), *collections
     )
 
 
@@ -157,7 +155,7 @@ def sensitivity_at_specificity(
     with metric_scope(name, "sensitivity_at_specificity"):
         return accumulate_outcomes(
             arithmetic.confusion_at(arithmetic.even_thresholds(num_thresholds), labels, predictions, weights),
-            _ALL,
+            Confusion._fields,
             lambda totals: arithmetic.at_nearest(totals.recall(), totals.specificity(), specificity),
             metrics_collections,
             updates_collections,
@@ -181,7 +179,7 @@ def specificity_at_sensitivity(
         thresholds = [*arithmetic.even_thresholds(num_thresholds)[:-1], 1 - arithmetic.EPSILON]
         return accumulate_outcomes(
             arithmetic.confusion_at(thresholds, labels, predictions, weights),
-            _ALL,
+            Confusion._fields,
             lambda totals: arithmetic.at_nearest(totals.specificity(), totals.recall(), sensitivity, last=True),
             metrics_collections,
             updates_collections,

@@ -11,7 +11,7 @@ from stillflow.api.reductions import reduce_any, reduce_sum
 from stillflow.api.sparse import conversion
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
-from stillflow.core.sparse_tensor import SparseTensor
+from stillflow.core.sparse_tensor import SparseTensor, SparseTensorValue
 from stillflow.core.tensor import Tensor
 
 _ABSENT = dtypes.int64.min
@@ -117,17 +117,13 @@ def average_precision_at_top_k(
         rows, k = _label_rows(labels, ranked), math.cast(arrays.shape(ranked)[-1], dtypes.float64)
         relevant = math.cast(reduce_any(_pairs(ranked, rows), -1), dtypes.float64)
         precisions = apply("Cumsum", relevant, -1, exclusive=False, reverse=False) / (constants.range_(k) + 1)
-        possible = _count(_members(rows) if _is_sparse(labels) else rows >= 0)
+        possible = _count(_members(rows) if isinstance(labels, SparseTensor | SparseTensorValue) else rows >= 0)
         averages = reduce_sum(precisions * relevant, -1) / math.minimum(possible, k)
         weights = weights_for(averages, weights, dtypes.float64)
         amounts = {"max_1": reduce_sum(weights), "total": reduce_sum(averages * weights)}
         return accumulate(
             amounts, lambda most, total: math.div_no_nan(total, most), metrics_collections, updates_collections
         )
-
-
-def _is_sparse(labels: Any) -> bool:
-    return hasattr(labels, "indices")
 
 
 @export("metrics.average_precision_at_k", "metrics.sparse_average_precision_at_k")
@@ -144,10 +140,10 @@ def average_precision_at_k(
     if k < 1:
         raise ValueError(f"k must be at least 1, but is {k}")
     labels = math.cast(conversion.convert_to_tensor_or_sparse_tensor(labels), dtypes.int64)
-    ids = labels.values if _is_sparse(labels) else labels
+    ids = labels.values if isinstance(labels, SparseTensor) else labels
     ids = indexing.where_v2(
         ids < arrays.shape(predictions, out_type=dtypes.int64)[-1], ids, constants.constant(-1, dtypes.int64)
     )
-    labels = SparseTensor(labels.indices, ids, labels.dense_shape) if _is_sparse(labels) else ids
+    labels = labels.with_values(ids) if isinstance(labels, SparseTensor) else ids
     ranked = indexing.top_k(predictions, k).indices
     return average_precision_at_top_k(labels, ranked, weights, metrics_collections, updates_collections, name)

@@ -75,12 +75,13 @@ def dynamic_rnn(
         parts, fixed, swaps = len(nest.flatten(state)), isinstance(batch_size, int), 0 if time_major else 8
         before = graph.version + 61 + swaps * len(leaves) + 4 * parts + 18 * has_lengths - 11 * fixed
         after = 16 + swaps + 2 * parts + (2 + parts) * has_lengths + fixed
-        end = [before]
+        end = before
 
         def step(x: Any, state: Any) -> tuple[Any, Any]:
+            nonlocal end
             graph.count_ops(before - graph.version)
             outputs, new = cell(x, state)
-            end[0] = graph.version
+            end = graph.version
             nest.assert_same_structure(state, new)
             for output, size in zip(nest.flatten(outputs), nest.flatten(cell.output_size), strict=True):
                 output.set_shape([first.spec.dims[1], *(as_dims(size) or ())])
@@ -88,7 +89,7 @@ def dynamic_rnn(
 
         outputs, state = recurrence.recur(step, inputs, state, mask)
         outputs = outputs if time_major else nest.map_structure(transpose_batch_time, outputs)
-        graph.count_ops(end[0] + after - graph.version)
+        graph.count_ops(end + after - graph.version)
     return outputs, state
 
 

@@ -131,14 +131,13 @@ class _Standard(_Mechanism):
     """Its state is its last alignments."""
 
     _scope_name: str
+    _normalize = _scale = False
 
     def __init__(self, num_units: int, memory: Any, lengths: Any, weigh: Any, dtype: Any, **options: Any) -> None:
         dense = functools.partial(Dense, num_units, use_bias=False, dtype=dtype or dtypes.float32)
         query_layer = dense(name="query_layer") if "bahdanau" in self._scope_name else None
         super().__init__(query_layer, memory, weigh, lengths, dense(name="memory_layer"), **options)
         self._num_units = num_units
-
-    _normalize = _scale = False
 
     def _scores(self, query: Any) -> Any:
         if self._query_layer is None:

@@ -35,7 +35,7 @@ def dynamic_rnn_decoder(
 ) -> tuple[Any, Any, Any]:
     """The outputs, the last state and the last context. Unless the function says, the lengths decide what is done."""
     with op_scope(name, "dynamic_rnn_decoder", inputs, sequence_length):
-        steps = None
+        steps, has_context = None, False
         if inputs is not None:
             inputs = convert(inputs) if time_major else transpose_batch_time(inputs)
             # The function is called once more after the last step.
@@ -43,15 +43,15 @@ def dynamic_rnn_decoder(
             steps = unstacked(padded)
 
         def loop_fn(time: Any, output: Any, state: Any, context: Any) -> Any:
+            nonlocal has_context  # Without one of the function's own, the loop carries a dummy.
             x = None if steps is None else steps.read(time)
             done, state, x, emitted, context = decoder_fn(time, state, x, output, context if has_context else None)
             if output is None and context is not None:
-                has_context.append(True)
+                has_context = True
             if done is None and sequence_length is None:
                 raise ValueError("decoder_fn does not say when it is done, so sequence_length is needed")
             return time >= math.cast(sequence_length, time.dtype) if done is None else done, x, state, emitted, context
 
-        has_context: list[bool] = []
         rows, state, context = raw_rnn(cell, loop_fn, parallel_iterations, swap_memory, scope)
         return rows.stack() if time_major else transpose_batch_time(rows.stack()), state, context
 
