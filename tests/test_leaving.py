@@ -15,6 +15,7 @@ import stillflow as tf
 from stillflow.cli.main import main
 from stillflow.conversion.onnx import writing
 from stillflow.core import releases
+from stillflow.core.apply import apply
 from stillflow.core.errors import UnsupportedError
 from tests.oracle import harness
 from tests.test_oracle import assert_same, recorded
@@ -292,3 +293,10 @@ def test_an_index_out_of_range_gives_nan_in_jax():
     function, params = tf.to_jax(tf.Session(), ids, tf.gather([1.0, 2.0], ids))
     assert jnp.isnan(function(params, [0, 2])).all()
     assert function(params, [0, 1]).tolist() == [1, 2]
+
+
+def test_doubles_are_not_rounded_onto_the_boundary_of_a_bucket(out):
+    x, near = tf.placeholder(tf.float64, [None], "x"), np.array([0.1, np.float32(0.1)])
+    session, y = tf.Session(), apply("Bucketize", x, boundaries=(0.1,))
+    tf.to_onnx(session, out, outputs=y)
+    assert runtime(out).run(None, {"x": near})[0].tolist() == session.run(y, {x: near}).tolist() == [0, 1]

@@ -159,7 +159,8 @@ def _running_sum(b: Builder, x: Value, axis: Value, *, exclusive: bool, reverse:
 
 @rule("Bucketize")
 def _bucket(b: Builder, x: Value, *, boundaries: Any) -> Value:
-    reached = ~(x.astype(np.float32).unsqueeze([-1]) < np.array(boundaries, np.float32))
+    dtype = np.float64 if x.dtype == np.float64 else np.float32
+    reached = ~(x.astype(dtype).unsqueeze([-1]) < np.array(boundaries, np.float32).astype(dtype))
     return b.op("ReduceSum", reached.astype(np.int32), [x.ndim], keepdims=0)
 
 
