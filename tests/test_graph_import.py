@@ -233,3 +233,30 @@ def test_a_mutated_graph_imports_or_is_refused_cleanly(model, seed):
             assert (graph.get_operations(), graph.collections) == ([], [])
         else:
             assert graph.version == len(message.graph_def.node)
+
+
+def test_a_loop_waits_for_a_counter():
+    variable = tf.Variable(0, name="v")
+
+    def body(i):
+        with tf.control_dependencies([tf.assign_add(variable, 1, name="count")]):
+            return i + 1
+
+    tf.identity(tf.while_loop(lambda i: i < 3, body, [0]), "y")
+    message = tf.get_default_graph().as_graph_def()
+    (count,) = (node for node in message.node if node.name == "while/count")
+    count.op, count.attr["limit"].i = "CountUpTo", 10
+    count.attr.pop("use_locking", None)
+    count.input[1] = "^" + count.input[1]
+    start, y, counted = tf.import_graph_def(message, return_elements=["v/Assign", "y:0", "v:0"])
+    with tf.Session() as session:
+        assert [session.run(fetch) for fetch in (start, y, counted)] == [None, 3, 3]
+
+
+def test_a_custom_gradient_is_not_replaced_in_silence():
+    x = tf.constant(2.0, name="x")
+    tf.identity(tf.custom_gradient(lambda x: (x * 1, lambda grad: -grad))(x), "y")
+    x, y = tf.import_graph_def(x.graph.as_graph_def(), return_elements=["x:0", "y:0"])
+    assert tf.Session().run(y) == 2
+    with pytest.raises(LookupError, match="CustomGradient"):
+        tf.gradients(y, x)

@@ -22,6 +22,12 @@ _KINDS = Variable, Trackable, Optimizer, KerasOptimizer, Template
 _RENAMED = {"_save_counter": "save_counter"}
 
 
+class LoadedOptimizer(Trackable):
+    """An optimizer of a SavedModel, which is only its variables."""
+
+    _slots: tuple[tuple[Variable, str, Variable], ...] = ()
+
+
 def is_trackable(item: Any) -> bool:
     return type(item) in CONTAINERS or isinstance(item, _KINDS)
 
@@ -75,6 +81,8 @@ def slots(item: Any) -> Iterator[tuple[Variable, str, Variable]]:
         )
     elif isinstance(item, KerasOptimizer):
         yield from ((primary, name, slot) for (primary, name), slot in item._slots.items())
+    elif isinstance(item, LoadedOptimizer):
+        yield from item._slots
 
 
 def make_slot(optimizer: Any, primary: Variable, name: str) -> Variable:
@@ -85,7 +93,7 @@ def make_slot(optimizer: Any, primary: Variable, name: str) -> Variable:
     return slot
 
 
-def is_optimizer(item: Any) -> bool:
+def makes_slots(item: Any) -> bool:
     return isinstance(item, Optimizer | KerasOptimizer)
 
 

@@ -171,13 +171,13 @@ class ByObject(Restoration):
         made: dict[int, dict[tuple[int, str], Variable]] = {}
         for number, (owner, original, name) in self._slots.items():
             optimizer, primary = objects.get(owner), objects.get(original)
-            if not (isinstance(primary, Variable) and members.is_optimizer(optimizer)):
+            if optimizer is None or not isinstance(primary, Variable):
                 continue
             if owner not in made:
                 made[owner] = {(id(v), its_name): slot for v, its_name, slot in members.slots(optimizer)}
             if (slot := made[owner].get((id(primary), name))) is not None:
                 existing.append((number, slot))
-            elif self.is_eager:
+            elif self.is_eager and members.makes_slots(optimizer):
                 wanted = Wanted(self._keys[number], primary.dtype, primary.handle.spec.dims)
                 to_make[number] = transfer.Target(wanted, functools.partial(self._make_slot, optimizer, primary, name))
         return existing, to_make

@@ -12,15 +12,9 @@ from stillflow.api.graph_import.flows import SUMS, Flow
 from stillflow.api.graph_import.layout import Layout
 from stillflow.api.graph_import.loops import LoopBuilder
 from stillflow.api.graph_import.nodes import Edge, Node, closure
-from stillflow.api.graph_import.places import (
-    Frame,
-    Join,
-    Place,
-    Side,
-    Unit,
-    members,
-)
+from stillflow.api.graph_import.places import Frame, Join, Place, Side, Unit, members
 from stillflow.api.graph_import.primitives import as_handle
+from stillflow.autodiff.overrides import overridden
 from stillflow.core import dims as dims_
 from stillflow.core.apply import apply, convert
 from stillflow.core.block import enclosing
@@ -145,12 +139,20 @@ class Builder:
                 made = apply("Identity", made, name=name) if isinstance(made, Tensor) else _bundle(list(made), name)
             op = self.ops[node] = made if isinstance(made, Operation) else (made[0] if type(made) is list else made).op
             self.values.update({Edge(node, port): tensor for port, tensor in enumerate(op.outputs)})
+            self._override_gradient(node, op)
             # The shapes that a file gives for flows, lists and handles are not those of what they hold.
             for tensor, dims in zip(op.outputs, node.attr("_output_shapes", ()), strict=False):
                 is_list = self.flows.of(Edge(node, tensor.value_index)) or (self.layout.has_lists and dims == ())
                 if not (is_list or tensor.is_handle or node.type == "TensorArray"):
                     tensor.set_shape(dims)
         self.arrays.note(node)
+
+    def _override_gradient(self, node: Node, op: Operation) -> None:
+        """With the gradient that the node names. A call names one that only differentiates its function."""
+        name = node.attr("_gradient_op_type")
+        if name and not self.layout.is_call(node) and node.type not in self.graph.scopes.gradients:
+            # An op of another type has other inputs than that gradient expects, so it gets one that nobody has.
+            op.definition = overridden(op.definition, name if op.type == node.type else f"{name} for {node.type}")
 
     def forward(self, node: Node) -> None:
         """A Switch or Enter needs an op only to hold its control inputs."""

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from stillflow.api import math
+from stillflow.api.graph_import.library import Library
 from stillflow.api.graph_import.nodes import Node
 from stillflow.core import dtypes
 from stillflow.core.apply import apply, convert
-from stillflow.core.tensor import Tensor
+from stillflow.core.tensor import Operation, Tensor
+from stillflow.ops.common import or_zeros
 from stillflow.ops.control import NO_LIMIT, Conditional, Loop, variable_behind
 
 if TYPE_CHECKING:
@@ -30,8 +32,22 @@ def build_call(builder: "Builder", node: Node, name: str) -> Any:
             *results, done = _choice(builder, tests, functions, inputs[1:])
         else:
             *results, done = builder.call(functions[0], inputs)
+            if functions[0] in builder.layout.library.gradients:
+                results = _with_stated_gradient(builder.layout.library, functions[0], inputs, results)
     with builder.graph.control_dependencies([done]):
         return apply("IdentityN" if results else "NoOp", *results, name=name)
+
+
+def _with_stated_gradient(library: Library, function: str, inputs: list[Tensor], results: list[Tensor]) -> Any:
+    """The gradient's function is imported only when it is needed, since it may have ops that we lack."""
+    message, name, count = library.graph_def.library, library.gradients[function], len(results)
+
+    def gradient(op: Operation, *grads: Any) -> list[Any]:
+        from stillflow.api.graph_import.graph_def import import_call
+
+        return [None] * count + import_call(message, name, [*op.inputs[count:], *or_zeros(op, grads)])
+
+    return apply("_CustomGradient", *results, *inputs, count=count, gradient=gradient)
 
 
 def _truth(x: Tensor) -> Any:

@@ -28,6 +28,8 @@ class Converter(NamedTuple):
     """Any other attribute must have its default, unless it cannot change a result."""
     composed: bool
     """It builds several ops, so that one more must bear the node's name."""
+    ours: str = ""
+    """The op of ours that it is, where that has another name."""
 
     def objections(self, message: Any) -> Iterator[str]:
         """The attributes of a node that cannot be honoured."""
@@ -102,7 +104,7 @@ def same(op_types: str, takes: str = "", ours: str = "", more: Callable[[], dict
         return lambda *inputs, **given: checked(op_type, *inputs, **given, **more())
 
     for op_type in op_types.split():
-        CONVERTERS[op_type] = Converter(builder(ours or op_type), takes.split(), False)
+        CONVERTERS[op_type] = Converter(builder(ours or op_type), takes.split(), False, ours)
 
 
 def converts(op_types: str, takes: str = "") -> Callable[[_F], _F]:

@@ -15,12 +15,14 @@ from stillflow.api.graph_import.nodes import Edge, Node, link, split_input
 from stillflow.api.graph_import.pipelines import with_stand_ins
 from stillflow.api.graph_import.support import unsupported_ops
 from stillflow.api.namespace import export
-from stillflow.core.apply import convert
+from stillflow.core.apply import convert, localize
 from stillflow.core.errors import UnsupportedError
 from stillflow.core.graph import Graph, get_default_graph, get_real_graph, graph_of
 from stillflow.core.operand import Operand
 from stillflow.core.origin import Origin
 from stillflow.core.tensor import Operation, Tensor
+from stillflow.formats.writing.functions import add_call
+from stillflow.formats.writing.signatures import signature
 
 Key = tuple[str, int | None]
 
@@ -86,14 +88,21 @@ def import_graph_def(
         ]
 
 
+def import_call(library: Any, name: str, arguments: Iterable[Tensor]) -> list[Any]:
+    """The results of a function in a `FunctionDefLibrary`, which is built in place."""
+    if (function := next((f for f in library.function if f.signature.name == name), None)) is None:
+        raise ValueError(f"the graph has no function {name!r}")
+    inputs = {f"input_{n}:0": localize(x, get_default_graph()) for n, x in enumerate(arguments)}
+    add_call(message := graph_pb2.GraphDef(library=library), "call", function, list(inputs))
+    return import_graph_def(message, inputs, [f"call:{n}" for n in range(len(function.signature.output_arg))]) or []
+
+
 def _some(names: list[str]) -> str:
     return repr(names[0]) + (f" and {len(names) - 1} more" if len(names) > 1 else "")
 
 
 def _without_newer_defaults(graph_def: Any, op_list: Any) -> Any:
     """An attribute that came after 1.15 means nothing new while it has the default of the release that wrote it."""
-    from stillflow.formats.writing.signatures import signature
-
     newer = {
         op.name: [a for a in op.attr if a.name not in declared.kinds and a.HasField("default_value")]
         for op in op_list.op

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tensorboard.compat.proto import node_def_pb2
 
+from stillflow.api.graph_import.converters import CONVERTERS
 from stillflow.api.graph_import.flows import Flows
 from stillflow.api.graph_import.library import CALLS, Library
 from stillflow.api.graph_import.nodes import Edge, Node, in_order, link
@@ -51,9 +52,11 @@ class Layout:
         self.has_lists: bool = outer.has_lists if outer else any("TensorList" in m.op for _, m in library.messages())
 
     def acts(self, node: Node) -> bool:
-        if node.type in ("Assert", "CheckNumerics", "PyFuncStateless") or self.is_call(node):
+        if node.type in ("Assert", "CheckNumerics", "CountUpTo", "PyFuncStateless") or self.is_call(node):
             return True
-        return bool((definition := registry.OPS.get(node.type)) and (definition.refs or definition.effect))
+        converter = CONVERTERS.get(node.type)
+        definition = registry.OPS.get((converter and converter.ours) or node.type)
+        return bool(definition and (definition.refs or definition.effect))
 
     def is_call(self, node: Node) -> bool:
         return node.type in CALLS or node.type in self.library.functions

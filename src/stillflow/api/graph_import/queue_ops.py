@@ -5,7 +5,6 @@ from typing import Any
 
 from stillflow.api.graph_import.converters import converts, same
 from stillflow.api.state import count_up_to
-from stillflow.core.registry import OPS
 from stillflow.core.tensor import Tensor
 from stillflow.formats import sparse_ops  # noqa: F401
 from stillflow.ops.queues import queue_handle
@@ -33,7 +32,6 @@ for _stem in [
     *(f"Reader{use}" for use in ["Read", "ReadUpTo", "NumRecordsProduced", "NumWorkUnitsCompleted", "Reset"]),
 ]:
     same(_both_forms(_stem), "component_types cancel_pending_enqueues", f"{_stem}V2")
-    OPS[_stem] = OPS[f"{_stem}V2"]  # The importer asks the registry which nodes have effects.
 
 
 @converts("CountUpTo")

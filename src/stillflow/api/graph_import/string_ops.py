@@ -4,7 +4,6 @@ import functools
 from typing import Any
 
 from stillflow.api.graph_import.converters import converts, same
-from stillflow.core.registry import OPS
 from stillflow.core.tensor import Tensor
 from stillflow.formats import example_ops, vocabularies  # noqa: F401
 from stillflow.formats.writing.signatures import signature
@@ -46,5 +45,3 @@ for _kind, _ours, _takes in [
     ("InitializeTableFromTextFileV2", "InitializeTableFromTextFileV2", "key_index value_index vocab_size delimiter"),
 ]:
     same(_with_first_form(_kind), _takes, _ours)
-    # The importer asks the registry which nodes have effects.
-    OPS.update(dict.fromkeys(_with_first_form(_kind).split(), OPS[_ours]))

@@ -7,10 +7,11 @@ import types
 from typing import Any
 
 from stillflow.api import nest
+from stillflow.api.checkpoints.members import LoadedOptimizer
 from stillflow.api.checkpoints.object_graph import VALUE
 from stillflow.api.concrete_function import ConcreteFunction
 from stillflow.api.function import Function
-from stillflow.api.graph_import.graph_def import import_graph_def
+from stillflow.api.graph_import.graph_def import import_call
 from stillflow.api.keras import backend
 from stillflow.api.namespace import module
 from stillflow.api.saved_model import loader
@@ -18,14 +19,13 @@ from stillflow.api.saved_model.structures import decode
 from stillflow.api.tensor_spec import TensorSpec
 from stillflow.api.trackable import Trackable
 from stillflow.core import dims, dtypes
-from stillflow.core.apply import convert, localize
+from stillflow.core.apply import convert
 from stillflow.core.errors import DataLossError, UnsupportedError
 from stillflow.core.graph import Graph, get_default_graph
 from stillflow.formats import saved_models
 from stillflow.formats.checkpoints import matching
 from stillflow.formats.checkpoints.reading import open_checkpoint
 from stillflow.formats.tensors import read_shape
-from stillflow.formats.writing.functions import add_call
 
 tf: Any = module("compat.v1")
 _P = inspect.Parameter
@@ -77,23 +77,33 @@ def _tensors_for(wanted: Any, given: Any) -> list[Any] | None:
     return [x for _, x in tensors] if fits and all(spec.is_compatible_with(x) for spec, x in tensors) else None
 
 
+def _openness(wanted: Any) -> tuple[int, int, int]:
+    """Of the traces that fit a call, the function would have run the one for its very values and shapes."""
+    shapes = [x.shape._dims for x in nest.flatten(wanted) if isinstance(x, TensorSpec)]
+    return len(shapes), shapes.count(None), sum(shape.count(None) for shape in shapes if shape)
+
+
 class _Revival:
     def __init__(self, meta_graph: Any, folder: str) -> None:
         self._meta_graph, self._folder, self._saved = meta_graph, folder, meta_graph.object_graph_def
-        self._functions = {f.signature.name: f for f in meta_graph.graph_def.library.function}
+        del meta_graph.graph_def.library.gradient[:]  # TensorFlow differentiates the nodes of a loaded `Defun`.
         with open_checkpoint(saved_models.checkpoint_prefix(folder)) as reader:
             stored = matching.object_graph(reader)
             keys = {n: x.checkpoint_key for n, node in enumerate(stored) for x in node.attributes if x.name == VALUE}
             values = {number: reader.read(key) for number, key in keys.items()}
         self.items = [self._make(node, values.get(number)) for number, node in enumerate(self._saved.nodes)]
-        pairs = list(zip(self._saved.nodes, self.items, strict=True))
-        for node, item in pairs:
+        for node, item in zip(self._saved.nodes, self.items, strict=True):
             children = {child.local_name: self.items[child.node_id] for child in node.children}
             if isinstance(item, list):
                 item[:] = [children.get(str(n)) for n in range(max(map(int, children), default=-1) + 1)]
-            elif isinstance(item, dict | Loaded):
+            elif isinstance(item, dict | Loaded | LoadedOptimizer):
                 (item if isinstance(item, dict) else vars(item)).update(children)
-        if isinstance(root := self.items[0], Loaded):
+            if isinstance(item, LoadedOptimizer):
+                item._slots = tuple(
+                    (self.items[slot.original_variable_node_id], slot.slot_name, self.items[slot.slot_variable_node_id])
+                    for slot in node.slot_variables
+                )
+        if isinstance(root := self.items[0], Loaded | LoadedOptimizer):
             root.signatures = types.MappingProxyType(vars(root).get("signatures", {}))
 
     def _make(self, node: Any, value: Any) -> Any:
@@ -127,12 +137,13 @@ class _Revival:
                 return _Signature(functools.partial(self._call, bare.concrete_function_name), specs)
             case "resource":
                 return None
-        if (kind := node.user_object.identifier) in (
-            "trackable_list_wrapper",
-            "trackable_dict_wrapper",
-            "signature_map",
-        ):
-            return [] if "list" in kind else {}
+        match node.user_object.identifier:
+            case "trackable_list_wrapper":
+                return []
+            case "trackable_dict_wrapper" | "signature_map":
+                return {}
+            case kind if kind == "optimizer" or node.slot_variables:
+                return LoadedOptimizer()
         return _CallableLoaded() if any(child.local_name == "__call__" for child in node.children) else Loaded()
 
     def _function(self, saved: Any) -> Function:
@@ -142,7 +153,7 @@ class _Revival:
             (bound := form.bind(*args, **kwargs)).apply_defaults()
             traces = self._saved.concrete_functions
             offered = {name: decode(traces[name].canonicalized_input_signature) for name in saved.concrete_functions}
-            for name, wanted in offered.items():
+            for name, wanted in sorted(offered.items(), key=lambda trace: _openness(trace[1])):
                 # Where there is an input signature, the arguments after it were not saved.
                 given = bound.args[: len(wanted[0])] if has_signature else bound.args
                 if (tensors := _tensors_for(wanted, (given, bound.kwargs))) is not None:
@@ -156,16 +167,12 @@ class _Revival:
         return Function(restored, input_signature, False, False)
 
     def _call(self, name: str, *tensors: Any) -> Any:
-        saved, graph = self._saved.concrete_functions[name], get_default_graph()
+        saved = self._saved.concrete_functions[name]
         bound = [self.items[number] for number in saved.bound_inputs]
         if any(item is None for item in bound):
             raise UnsupportedError(f"stillflow cannot run the saved function {name}, which uses a lookup table")
         bound = [x.handle if isinstance(x, tf.Variable) else getattr(x, "asset_path", x) for x in bound]
-        inputs = {f"input_{n}:0": localize(x, graph) for n, x in enumerate([*tensors, *bound])}
-        message = tf.GraphDef(library=self._meta_graph.graph_def.library)
-        add_call(message, "call", function := self._functions[name], list(inputs))
-        wanted = [f"call:{port}" for port in range(len(function.signature.output_arg))]
-        results = iter(import_graph_def(message, inputs, wanted) or ())
+        results = iter(import_call(self._meta_graph.graph_def.library, name, [*tensors, *bound]))
         return nest.map_structure(lambda x: x if x is None else next(results), decode(saved.output_signature))
 
 

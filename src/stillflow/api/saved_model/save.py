@@ -165,7 +165,7 @@ class _Export:
         else:
             kind = "list" if isinstance(item, list) else "dict" if isinstance(item, dict) else None
             identifier = f"trackable_{kind}_wrapper" if kind else extras.identifier
-            identifier = "optimizer" if isinstance(item, Optimizer) else identifier
+            identifier = "optimizer" if isinstance(item, Optimizer | members.LoadedOptimizer) else identifier
             message.user_object.MergeFrom(
                 type(message.user_object)(identifier=identifier, version=_VERSION, metadata=extras.metadata)
             )

@@ -63,6 +63,12 @@ def _print(*data: Tensor, template: str, verbatim: bool, summarize: int, output_
     theirs("PrintV2", text, output_stream=output_stream, end=end)
 
 
+def _custom_gradient(*inputs: Tensor, count: int, gradient: Any) -> None:
+    """No file holds the gradient's Python code. Naming it makes a reader refuse, and not take another gradient."""
+    outputs = [x.spec for x in inputs[:count]]
+    theirs("IdentityN", *inputs[:count], outputs=outputs, _gradient_op_type="CustomGradient")
+
+
 def _row_keys(rows: Tensor) -> Any:
     """One number for each row, in the order of the rows."""
     rows = cast(rows, dtypes.int64)
@@ -166,9 +172,7 @@ _RULES: dict[str, Rule] = {
     "_AddPatches": _add_patches,
     "_Bags": _bags,
     "_CheckedIndices": _checked_indices,
-    "_CustomGradient": lambda *inputs, count, gradient: theirs(
-        "IdentityN", *inputs[:count], outputs=tuple(x.spec for x in inputs[:count])
-    ),
+    "_CustomGradient": _custom_gradient,
     "_IfTaken": lambda value, predicate, *, branch, source: _checked(
         value, predicate if branch else ~predicate, f"{source} has no value: its branch was not taken"
     ),

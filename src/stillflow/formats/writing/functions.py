@@ -5,20 +5,14 @@ from typing import Any
 
 from stillflow.core.errors import UnsupportedError
 from stillflow.formats.tensors import write_shape
-from stillflow.formats.writing.signatures import signature
+from stillflow.formats.writing.signatures import first_ports
 
 
 def _output(node: Any, port: int) -> str:
     """Inside a function, an output goes by the name of its argument and its place within that."""
-    if declared := signature(node.op):
-        for name, argument in zip(declared.output_names, declared.outputs, strict=False):
-            if argument.repeats is None or len(declared.outputs) == 1:
-                count = 1 if argument.repeats is None else port + 1
-            else:
-                count = node.attr[argument.repeats].i if argument.repeats else len(node.attr[argument.type].list.type)
-            if port < count:
-                return f"{node.name}:{name}:{port}"
-            port -= count
+    for name, first in reversed(first_ports(node).items()):
+        if first <= port:
+            return f"{node.name}:{name}:{port - first}"
     raise UnsupportedError(f"stillflow cannot write the {node.op} op {node.name!r} into a function")
 
 

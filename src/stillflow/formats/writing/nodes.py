@@ -17,7 +17,7 @@ PRODUCER = 134
 """The GraphDef version of TensorFlow 1.15."""
 
 REF, VARIANT = 100, 21
-_NOTES = {"_output_shapes": "list(shape)", "_innermost_dtype": "type"}
+_NOTES = {"_output_shapes": "list(shape)", "_innermost_dtype": "type", "_gradient_op_type": "string"}
 """Attributes that any op may have."""
 _INTEGERS = frozenset(map(int, dtypes.INTEGER))
 

@@ -6,6 +6,7 @@ The names of the outputs come last, unless there is only "output".
 """
 
 import functools
+import itertools
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -53,6 +54,22 @@ def counts(arguments: tuple[Argument, ...], total: int, attrs: dict[str, Any]) -
         return known  # type: ignore[return-value]
     share = (total - sum(count or 0 for count in known)) // known.count(None)
     return [share if count is None else count for count in known]
+
+
+def first_ports(node: Any) -> dict[str, int]:
+    """The number of the first tensor in each named output of a `NodeDef`. Inside a function, outputs go by name."""
+    if (declared := signature(node.op)) is None:
+        return {}
+
+    def length(argument: Argument) -> int:
+        if argument.repeats is None:
+            return 1
+        attr = node.attr.get(argument.repeats or argument.type)
+        return 0 if attr is None else int(attr.i) if argument.repeats else len(attr.list.type)
+
+    return dict(
+        zip(declared.output_names, itertools.accumulate(map(length, declared.outputs), initial=0), strict=False)
+    )
 
 
 @functools.cache
