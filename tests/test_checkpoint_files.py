@@ -29,6 +29,7 @@ from stillflow.formats.checkpoints.reading import list_tensors, open_checkpoint
 from stillflow.formats.checkpoints.slices import Slice
 from stillflow.formats.checkpoints.writing import write_checkpoint
 from stillflow.formats.records import masked_checksum
+from stillflow.formats.varints import varint
 from tests.files.checkpoints import models
 from tests.helpers import started
 
@@ -128,8 +129,8 @@ def snappy(write_block, claim=None):
     def compressing(file, items):
         write_block(plain := io.BytesIO(), items)
         block = bytes(cramjam.snappy.compress_raw(plain.getvalue()[:-5]))
-        block = (table.varint(claim) + block if claim else block) + b"\1"
-        handle = table.varint(file.tell()) + table.varint(len(block) - 1)
+        block = (varint(claim) + block if claim else block) + b"\1"
+        handle = varint(file.tell()) + varint(len(block) - 1)
         file.write(block + struct.pack("<I", masked_checksum(block)))
         return handle
 

@@ -12,8 +12,8 @@ from stillflow.api.compat import as_bytes
 from stillflow.api.namespace import export, named
 from stillflow.core import errors, releases
 from stillflow.formats import atomic, files
-from stillflow.formats.atomic import reporting
 from stillflow.formats.files import local
+from stillflow.formats.os_errors import reporting
 
 _FILE_IO = "python.lib.io.file_io."
 

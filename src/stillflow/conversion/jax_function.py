@@ -12,6 +12,7 @@ import numpy as np
 from stillflow.autodiff.reverse import backpropagate, is_differentiable
 from stillflow.conversion import idioms
 from stillflow.conversion.model import (
+    VARIABLES,
     Lowered,
     Model,
     lowered,
@@ -32,6 +33,7 @@ from stillflow.core.graph import Graph
 from stillflow.core.spec import Array, Spec
 from stillflow.core.tensor import Tensor
 from stillflow.runtime.branching import Branching
+from stillflow.runtime.looping import Looping
 from stillflow.runtime.plan import Plan
 from stillflow.runtime.program import Program
 from stillflow.runtime.rewrites import repeated_element
@@ -112,11 +114,13 @@ def _note_obstacles(program: Program, obstacles: Obstacles, shapes_matter: bool)
     """A shape that depends on data is blamed on the step where it starts."""
     for step in needed(program):
         definition, values = step.definition, (*step.inputs, *step.outputs)
-        if region := step.region:
-            for inner in region.sides if isinstance(region, Branching) else [region.body]:  # type: ignore[attr-defined]
-                _note_obstacles(inner, obstacles, shapes_matter)
-            if shapes_matter and not isinstance(region, Branching) and region.rows is None:  # type: ignore[attr-defined]
-                if region.items or region.stacks:  # type: ignore[attr-defined]
+        if isinstance(region := step.region, Branching):
+            for side in region.sides:
+                _note_obstacles(side, obstacles, shapes_matter)
+        elif isinstance(region, Looping):
+            _note_obstacles(region.body, obstacles, shapes_matter)
+            if shapes_matter and region.rows is None:
+                if region.items or region.stacks:
                     obstacles.add_step(step, "that keeps rows or is differentiated, and whose passes depend on data")
                 continue
         elif definition.name not in _DRAWS and (definition.random or not definition.compiles):
@@ -138,7 +142,7 @@ class _Computation:
     ) -> None:
         """`state` has the values of the variables that are not `fed`."""
         self._fed, self._fixed, self._state, self._outputs = fed, fixed, state, outputs
-        self._variables = {x for x in fed if x.op.type in ("VariableV2", "VarHandleOp")}
+        self._variables = {x for x in fed if x.op.type in VARIABLES}
         self._program = functools.lru_cache(64)(self._lower)
         self._gradient = functools.cache(self._differentiate)
         self._call = jax.custom_vjp(self._run)
@@ -235,10 +239,8 @@ def _trace(program: Program, feeds: Sequence[Array]) -> tuple[list[Array], Array
         return _constant(spec.value) if element is None else jnp.full(spec.dims, _constant(element))
 
     for step in needed(program):
-        definition, pairs = (
-            step.definition,
-            zip(step.definition.parameters_for(len(step.inputs)), step.inputs, strict=True),
-        )
+        definition = step.definition
+        pairs = zip(definition.parameters_for(len(step.inputs)), step.inputs, strict=True)
         arguments = [p.argument(spec.value) if p.static else value_of(spec) for p, spec in pairs]
         attrs = {name: _narrowed(x) if isinstance(x, DType) else x for name, x in step.attrs.items()}
         if step.guard:

@@ -14,7 +14,8 @@ from stillflow.api.graph_import.pipelines import with_stand_ins
 from stillflow.api.graph_import.support import unsupported_ops
 from stillflow.api.graph_import.tensor_lists import declare_alike
 from stillflow.api.graph_util import extract_sub_graph
-from stillflow.api.saved_model.loader import init_op_name
+from stillflow.api.saved_model.constants import DEFAULT_SIGNATURE, SERVING
+from stillflow.api.saved_model.loader import callable_signatures, init_op_name
 from stillflow.api.session import Session
 from stillflow.conversion import sources
 from stillflow.conversion.model import Model
@@ -80,16 +81,16 @@ def _find(path: str) -> tuple[Any, str | None]:
         if not os.path.isfile(meta := f"{found.path}.meta"):
             raise ValueError(f"{found.path} holds only the values of variables, and their graph {meta} is missing")
         graphs = model_files.find(meta).meta_graphs
-    served = [graph for graph in graphs if "serve" in graph.meta_info_def.tags]
+    served = [graph for graph in graphs if SERVING in graph.meta_info_def.tags]
     return min(served or graphs, key=lambda graph: len(graph.meta_info_def.tags)), found.checkpoint
 
 
 def _signature(meta_graph: Any, key: str | None) -> tuple[dict[str, str], dict[str, str]]:
     """The names of its inputs and outputs, by their keys."""
-    keys = sorted(name for name in meta_graph.signature_def if not name.startswith("__saved_model"))
+    keys = sorted(callable_signatures(meta_graph))
     if key is None and not keys:
         return {}, {}
-    if (key := key or (keys[0] if len(keys) == 1 else "serving_default")) not in keys:
+    if (key := key or (keys[0] if len(keys) == 1 else DEFAULT_SIGNATURE)) not in keys:
         raise ValueError(f"the model has no signature {key!r}; it has {', '.join(keys) or 'none'}")
     chosen = meta_graph.signature_def[key]
     if sparse := [name for name, info in (*chosen.inputs.items(), *chosen.outputs.items()) if not info.name]:

@@ -13,7 +13,7 @@ from stillflow.core.dtypes import DType
 from stillflow.core.registry import OpDef
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.formats import files, tensors
-from stillflow.formats.atomic import reporting
+from stillflow.formats.os_errors import reporting
 
 _MAX_REPEATED = 1 << 27
 """The bytes that a serialized tensor may claim by giving one value for all."""
@@ -46,15 +46,6 @@ def _decode_raw(
 
 OpDef("DecodeRaw", "bytes: string", _raw_shape, _decode_raw, compiles=False, fresh=True, calls=5)
 OpDef("DecodePaddedRaw", "input_bytes: string, fixed_length: static scalar", _raw_shape, _decode_raw, compiles=False)
-
-
-def in_full(array: Array) -> Any:
-    """A `TensorProto` that spells every element out."""
-    dtype = dtypes.of(array)
-    content = {"string_val": array.ravel().tolist()} if dtype is dtypes.string else {"tensor_content": array.tobytes()}
-    message = tensor_pb2.TensorProto(dtype=dtype.as_datatype_enum, **content)
-    tensors.write_shape(array.shape, message.tensor_shape)
-    return message
 
 
 def parse_tensor(xp: ArrayModule, serialized: Array, *, out_type: DType) -> Array:
@@ -92,7 +83,7 @@ OpDef(
     "SerializeTensor",
     "tensor: T",
     lambda tensor: Spec(dtypes.string, ()),
-    lambda xp, tensor: in_full(tensor).SerializeToString(),
+    lambda xp, tensor: tensors.in_full(tensor).SerializeToString(),
 )
 OpDef("ParseTensor", "serialized: string", lambda x, *, out_type: _of_scalars(Spec(out_type, None), x), parse_tensor)
 OpDef(

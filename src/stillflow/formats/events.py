@@ -14,7 +14,7 @@ from tensorboard.compat.proto import event_pb2
 
 from stillflow.core.errors import DataLossError
 from stillflow.formats import records
-from stillflow.formats.atomic import reporting
+from stillflow.formats.os_errors import reporting
 
 
 class EventFile:

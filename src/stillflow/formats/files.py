@@ -9,7 +9,7 @@ from multiprocessing.util import Finalize
 from typing import Any
 
 from stillflow.core.errors import FailedPreconditionError, UnimplementedError
-from stillflow.formats.atomic import reporting
+from stillflow.formats.os_errors import reporting
 
 CHUNK = 1 << 20
 """Bytes to read or write at once: few calls to the system, and still within a core's cache."""

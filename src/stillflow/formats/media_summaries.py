@@ -1,5 +1,7 @@
 """The ops that put images and sound into summaries."""
 
+import io
+import wave
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,7 +12,6 @@ from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.registry import Guard, OpDef
 from stillflow.core.spec import Array, ArrayModule, Spec
-from stillflow.formats import media
 from stillflow.formats.images import png
 
 _RED = np.array([255, 0, 0, 255], np.uint8)
@@ -68,6 +69,17 @@ def _audio_shape(tag: Spec, sounds: Spec, *_: Spec, max_outputs: int = 3, **__: 
     return Spec(dtypes.string, ())
 
 
+def _wav(frames: Array, sample_rate: float) -> bytes:
+    """Of samples between -1 and 1, in frames and channels."""
+    scaled = np.nan_to_num(frames.astype(np.float64) * 2**15)
+    samples = np.clip(np.trunc(scaled + np.copysign(0.5, scaled)), -(2**15), 2**15 - 1).astype(np.int16)
+    stored = io.BytesIO()
+    with wave.open(stored, "wb") as file:
+        file.setparams((frames.shape[1], samples.itemsize, max(round(sample_rate), 1), len(frames), "NONE", ""))
+        file.writeframes(samples.tobytes())
+    return stored.getvalue()
+
+
 def _audio(xp: ArrayModule, tag: Array, sounds: Array, sample_rate: Array, *, max_outputs: int = 3) -> bytes:
     sounds, rate = np.atleast_3d(sounds), np.asarray(sample_rate).item()
     facts = {
@@ -76,7 +88,7 @@ def _audio(xp: ArrayModule, tag: Array, sounds: Array, sample_rate: Array, *, ma
         "num_channels": sounds.shape[2],
         "content_type": "audio/wav",
     }
-    encoded = (media.wav(sound, rate) for sound in sounds[:max_outputs])
+    encoded = (_wav(sound, rate) for sound in sounds[:max_outputs])
     return _numbered(tag, "audio", max_outputs, (facts | {"encoded_audio_string": data} for data in encoded))
 
 
@@ -127,7 +139,7 @@ def _sound_list_shape(sounds: Spec, sample_rate: Spec) -> Spec:
 
 
 def _sound_list(xp: ArrayModule, sounds: Array, sample_rate: Array) -> Array:
-    return np.array([[media.wav(sound, sample_rate.item()), b""] for sound in sounds], object).reshape(-1, 2)
+    return np.array([[_wav(sound, sample_rate.item()), b""] for sound in sounds], object).reshape(-1, 2)
 
 
 OpDef("_ImageList", "images: T", _image_list_shape, _image_list, types=dtypes.REAL - {dtypes.int8}, calls=200)

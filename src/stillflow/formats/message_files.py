@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 
 from stillflow.core.errors import DataLossError
 from stillflow.formats import atomic, files
+from stillflow.formats.os_errors import reporting
 
 
 def read_message(kind: Any, path: Any, as_text: bool | None = None) -> Any:
@@ -26,6 +27,6 @@ def read_message(kind: Any, path: Any, as_text: bool | None = None) -> Any:
 def write_message(message: Any, path: Any, as_text: bool) -> None:
     """Replaces a file by a message, and makes its folder if need be."""
     data = text_format.MessageToBytes(message) if as_text else message.SerializeToString(deterministic=True)
-    with atomic.reporting(path := files.local(path)):
+    with reporting(path := files.local(path)):
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     atomic.write(path, data)

@@ -14,8 +14,8 @@ import numpy as np
 
 from stillflow.core.errors import DataLossError
 from stillflow.core.spec import Array
-from stillflow.formats.atomic import reporting
 from stillflow.formats.files import CHUNK
+from stillflow.formats.os_errors import reporting
 from stillflow.runtime.allocator import keep_freed_memory
 
 _LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")

@@ -8,7 +8,8 @@ from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.dtypes import DType
 from stillflow.core.spec import Array, ArrayModule, Spec
-from stillflow.formats.byte_ops import in_full, parse_tensor
+from stillflow.formats.byte_ops import parse_tensor
+from stillflow.formats.tensors import in_full
 from stillflow.ops.text import host_op
 
 
@@ -23,9 +24,8 @@ def _serialize_many(xp: ArrayModule, indices: Array, values: Array, shape: Array
         raise ValueError(f"an index lies outside the batch of {shape[0]}")
     order = indices[:, 0].argsort(kind="stable")
     groups = np.split(order, indices[order, 0].searchsorted(np.arange(1, shape[0])))[: shape[0]]
-    return np.array([_serialize(xp, indices[rows, 1:], values[rows], shape[1:]) for rows in groups], object).reshape(
-        -1, 3
-    )
+    triples = [_serialize(xp, indices[rows, 1:], values[rows], shape[1:]) for rows in groups]
+    return np.array(triples, object).reshape(-1, 3)
 
 
 def _deserialize_many(xp: ArrayModule, serialized: Array, *, dtype: DType) -> list[Array]:

@@ -10,7 +10,7 @@ from stillflow.core import dims as dims_
 from stillflow.core import dtypes
 from stillflow.core.registry import Guard, OpDef
 from stillflow.core.spec import Array, ArrayModule, Spec
-from stillflow.formats.byte_ops import in_full
+from stillflow.formats.tensors import in_full
 
 # TensorFlow's buckets grow by a tenth from 1e-12 to 1e20, on both sides of zero.
 _GROWING = np.cumprod([1e-12, *[1.1] * 800])

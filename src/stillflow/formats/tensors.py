@@ -12,6 +12,7 @@ from stillflow.core.dims import Dims
 from stillflow.core.dtypes import DType
 from stillflow.core.errors import UnsupportedError
 from stillflow.core.spec import Array
+from stillflow.formats.varints import varints
 
 _MAX_RANK = 64
 _MAX_ELEMENTS = 1 << 40
@@ -112,15 +113,8 @@ def _numbers(content: bytes, size: int, dtype: DType) -> Array:
 
 def _strings(content: bytes, size: int) -> Array:
     """All the lengths come first, as varints, and then all the bytes."""
-    lengths: list[int] = []
-    start = length = shift = 0
-    while len(lengths) < size and start < len(content) and shift < 35:
-        length, shift = length | (content[start] & 0x7F) << shift, shift + 7
-        if content[start] < 0x80:
-            lengths.append(length)
-            length = shift = 0
-        start += 1
-    if len(lengths) < size or start + sum(lengths) != len(content):
+    lengths, start = varints(content, 0, size)
+    if start + sum(lengths) != len(content):
         raise ValueError(f"{len(content)} bytes are not the {size} strings that a tensor claims")
     ends = np.cumsum([start, *lengths]).tolist()
     return np.fromiter((content[ends[i] : ends[i + 1]] for i in range(size)), object, size)
@@ -142,4 +136,13 @@ def write_tensor(array: Array, into: Any = None, dims: Dims = None) -> Any:
         getattr(message, name).extend((values if dtype is dtypes.string else values.view(held)).tolist())
     else:
         message.tensor_content = array.tobytes()
+    return message
+
+
+def in_full(array: Array) -> Any:
+    """A `TensorProto` that spells every element out."""
+    dtype = dtypes.of(array)
+    content = {"string_val": array.ravel().tolist()} if dtype is dtypes.string else {"tensor_content": array.tobytes()}
+    message = tensor_pb2.TensorProto(dtype=dtype.as_datatype_enum, **content)
+    write_shape(array.shape, message.tensor_shape)
     return message

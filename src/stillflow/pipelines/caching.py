@@ -10,8 +10,8 @@ from stillflow.core import dtypes
 from stillflow.core.errors import OpError
 from stillflow.core.spec import Array, Spec
 from stillflow.formats import atomic, files, records, tensors
-from stillflow.formats.byte_ops import in_full
 from stillflow.formats.checkpoints.bundle import BundleReader
+from stillflow.formats.tensors import in_full
 from stillflow.pipelines import chunks
 from stillflow.pipelines.chunks import Chunk, Stream, Uneven, invalid
 from stillflow.pipelines.recipes import Recipe, Run

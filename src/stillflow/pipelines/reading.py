@@ -11,7 +11,7 @@ import numpy as np
 from stillflow.core.errors import DataLossError, OpError
 from stillflow.core.spec import Array
 from stillflow.formats import files, records
-from stillflow.formats.atomic import reporting
+from stillflow.formats.os_errors import reporting
 from stillflow.ops.resources import boxed
 from stillflow.pipelines import chunks, mapping, sequencing, sources
 from stillflow.pipelines.chunks import Chunk, Stream, invalid

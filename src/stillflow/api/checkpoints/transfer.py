@@ -103,11 +103,12 @@ def restore(
             arrays = [(reader.verify if slot in in_turn else reader.read)(k, t.wanted.part) for k, t, slot in jobs]
 
             def put(key: str, target: Target, slot: Slot | None, array: Array) -> None:
-                if slot and array is None:
+                if slot is None:
+                    return
+                if array is None:  # The old value makes room first.
                     slot.set(np.broadcast_to(np.zeros((), slot.value.dtype), slot.value.shape))
                     array = reader.read(key, target.wanted.part)
-                if slot:
-                    _store(engine, slot, array.reshape(target.wanted.dims) if target.wanted.reshapes else array)
+                _store(engine, slot, array.reshape(target.wanted.dims) if target.wanted.reshapes else array)
 
             _finish(put, deque((*job, array) for job, array in zip(jobs, arrays, strict=True)))
         for (_, target, _), array in zip(jobs, arrays, strict=True):

@@ -22,7 +22,8 @@ from stillflow.api.train.saver import Saver
 from stillflow.api.variables import global_variables_initializer, local_variables_initializer
 from stillflow.core import dtypes
 from stillflow.core.errors import NotFoundError
-from stillflow.formats import atomic, files
+from stillflow.formats import files
+from stillflow.formats.os_errors import reporting
 
 _Fields = collections.namedtuple("_Fields", "features receiver_tensors receiver_tensors_alternatives")
 
@@ -116,7 +117,7 @@ def write_saved_model(
     tables = framework.get_collection(GraphKeys.TABLE_INITIALIZERS)
     main_op = framework.group(spec.scaffold.local_init_op or [local_variables_initializer(), *tables])
     saver = spec.scaffold.saver or Saver(sharded=True)
-    with atomic.reporting(base := files.local(base)):
+    with reporting(base := files.local(base)):
         os.makedirs(base, exist_ok=True)
         staging = tempfile.TemporaryDirectory(prefix="temp-", dir=base)
     with staging, Session(config=config) as session:
@@ -131,7 +132,7 @@ def write_saved_model(
         )
         builder.save(as_text)
         for name, source in (assets_extra or {}).items():
-            with atomic.reporting(source := files.local(source)):
+            with reporting(source := files.local(source)):
                 os.makedirs(os.path.dirname(target := os.path.join(draft, "assets.extra", name)), exist_ok=True)
                 shutil.copyfile(source, target)
         folder = os.path.join(base, str(max([int(time.time()), *(version + 1 for version in versions(base))])))

@@ -29,11 +29,10 @@ def bare(tensor: Tensor) -> Tensor:
 def _counts_up_to(indices: Tensor) -> Tensor | None:
     """For `range(n)`, n."""
     op = bare(indices).op
-    from_zero = op.type == "Range" and [x.op.type == "Const" and x.spec.value.tolist() for x in op.inputs[::2]] == [
-        0,
-        1,
-    ]
-    return op.inputs[1] if from_zero and op.inputs[0].op.type == "Const" else None
+    if op.type != "Range":
+        return None
+    start, step = (x.spec.value.tolist() if x.op.type == "Const" else None for x in op.inputs[::2])
+    return op.inputs[1] if (start, step) == (0, 1) else None
 
 
 class Arrays:

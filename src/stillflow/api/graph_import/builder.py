@@ -11,7 +11,7 @@ from stillflow.api.graph_import.converters import CONVERTERS
 from stillflow.api.graph_import.flows import SUMS, Flow
 from stillflow.api.graph_import.layout import Layout
 from stillflow.api.graph_import.loops import LoopBuilder
-from stillflow.api.graph_import.nodes import Edge, Node, closure
+from stillflow.api.graph_import.nodes import FIRST_WITH_SCALAR_PLACEHOLDERS, Edge, Node, closure
 from stillflow.api.graph_import.places import Frame, Join, Place, Side, Unit, members
 from stillflow.api.graph_import.primitives import as_handle
 from stillflow.autodiff.overrides import overridden
@@ -23,9 +23,6 @@ from stillflow.core.errors import OpError, UnsupportedError
 from stillflow.core.graph import get_default_graph
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops.control import Conditional, Loop, variable_behind
-
-_FIRST_WITH_SCALAR_PLACEHOLDERS = 22
-"""Before this version of the format, a placeholder's empty shape meant any shape."""
 
 
 class Builder:
@@ -194,7 +191,7 @@ class Builder:
         converter = CONVERTERS[node.type]
         attrs = converter.read(node)
         producer = self.layout.library.graph_def.versions.producer
-        if node.type == "Placeholder" and producer < _FIRST_WITH_SCALAR_PLACEHOLDERS:
+        if node.type == "Placeholder" and producer < FIRST_WITH_SCALAR_PLACEHOLDERS:
             attrs["shape"] = attrs["shape"] or None
         key = node.attr("shared_name") and (node.type, node.attr("container", ""), node.attr("shared_name"))
         if key in self._shared:

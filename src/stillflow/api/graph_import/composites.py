@@ -1,12 +1,11 @@
 """The op types that stillflow composes from others."""
 
-import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from stillflow.api import arrays, assertions, constants, indexing, math, namespace, normalization, reductions
+from stillflow.api import arrays, assertions, constants, indexing, math, normalization, reductions
 from stillflow.api.graph_import import pipelines
-from stillflow.api.graph_import.converters import checked, converts
+from stillflow.api.graph_import.converters import checked, converts, public, through
 from stillflow.api.spatial import Format
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
@@ -14,16 +13,6 @@ from stillflow.core.dtypes import DType
 from stillflow.core.errors import UnimplementedError, UnsupportedError
 from stillflow.core.tensor import Tensor
 from stillflow.ops.printing import GAP
-
-
-def public(path: str) -> Any:
-    """The function that 1.x programs know as `tf.<path>`."""
-    return operator.attrgetter(path)(namespace.module("compat.v1"))
-
-
-def through(op_types: str, path: str, takes: str = "") -> None:
-    """These types are a public function, which takes the inputs in order and the attributes by name."""
-    converts(op_types, takes)(lambda *inputs, **given: public(path)(*inputs, **given))
 
 
 def known(tensor: Tensor, what: str) -> Any:

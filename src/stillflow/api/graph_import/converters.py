@@ -1,9 +1,11 @@
 """How a TensorFlow op type becomes ops of ours, and which of its attributes that takes into account."""
 
 import inspect
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+from stillflow.api import namespace
 from stillflow.api.graph_import.nodes import Node, read_attr
 from stillflow.core import registry
 from stillflow.core.apply import apply
@@ -118,3 +120,18 @@ def converts(op_types: str, takes: str = "") -> Callable[[_F], _F]:
         return function
 
     return register
+
+
+def public(path: str) -> Any:
+    """The function that 1.x programs know as `tf.<path>`."""
+    return operator.attrgetter(path)(namespace.module("compat.v1"))
+
+
+def through(op_types: str, path: str, takes: str = "") -> None:
+    """These types are a public function, which takes the inputs in order and the attributes by name."""
+    converts(op_types, takes)(lambda *inputs, **given: public(path)(*inputs, **given))
+
+
+def with_first_form(op_type: str) -> str:
+    """A type that ends in V2, and any first form of it, which differs only in the dtype of its handles."""
+    return " ".join(filter(signature, [op_type, op_type.removesuffix("V2")]))

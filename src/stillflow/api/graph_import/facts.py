@@ -3,9 +3,11 @@
 import re
 from typing import Any
 
+from stillflow.api.graph_import.nodes import FIRST_WITH_SCALAR_PLACEHOLDERS
 from stillflow.api.graph_import.support import unsupported_ops
 from stillflow.core.dims import Dims
 from stillflow.formats.checkpoints.reading import type_name
+from stillflow.formats.graph_edits import node_name
 from stillflow.formats.tensors import read_shape
 
 _INPUTS = "Placeholder", "PlaceholderV2", "PlaceholderWithDefault"
@@ -15,8 +17,6 @@ _PLUMBING_OPS = re.compile(
 )
 _PLUMBING_SCOPES = re.compile(r"(^|/)(gradients|save|Initializer)(_\d+)?/")
 _PLUMBING_NAMES = "/read", "/switch_t", "/switch_f", "/pred_id"
-_SCALARS_HAVE_A_SHAPE = 22
-"""Before this version of GraphDef, a placeholder's empty shape meant any shape."""
 
 
 def _tensor(name: str, dtype: int, shape: Dims) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def _noted_shape(node: Any) -> Dims:
 
 def _input(node: Any, producer: int) -> dict[str, Any]:
     shape = read_shape(node.attr["shape"].shape) if "shape" in node.attr else None
-    if shape is None or (shape == () and node.op == "Placeholder" and producer < _SCALARS_HAVE_A_SHAPE):
+    if shape is None or (shape == () and node.op == "Placeholder" and producer < FIRST_WITH_SCALAR_PLACEHOLDERS):
         shape = _noted_shape(node)
     return _tensor(f"{node.name}:0", node.attr["dtype"].type, shape) | {"optional": node.op == "PlaceholderWithDefault"}
 
@@ -49,7 +49,7 @@ def graph_facts(meta_graph: Any) -> dict[str, Any]:
     """Of a `MetaGraphDef`. ValueError means that it is damaged."""
     graph = meta_graph.graph_def
     nodes = [node for node in graph.node if not _PLUMBING_SCOPES.search(node.name) and "Summary" not in node.op]
-    used = {source.lstrip("^").partition(":")[0] for node in nodes for source in node.input}
+    used = {node_name(source) for node in nodes for source in node.input}
     return {
         "tags": list(meta_graph.meta_info_def.tags),
         "ops": len(graph.node),

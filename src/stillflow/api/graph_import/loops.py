@@ -211,12 +211,8 @@ class LoopBuilder:
     def _as_rows(self, merge: Node, carried: Tensor, update: Tensor) -> Any:
         """An array that gains one row a pass, at places known ahead, is put together afterwards from a stack."""
         loop, initial, op = self.loop, self.initial[merge], update.op
-        if (
-            adds := op.type == "AddN"
-            and len(op.inputs) == 2
-            and bare(op.inputs[0]) is carried
-            and not op.control_inputs
-        ):
+        adds = op.type == "AddN" and len(op.inputs) == 2 and bare(op.inputs[0]) is carried and not op.control_inputs
+        if adds:
             op = bare(op.inputs[1]).op
         if op.type != "_SetItem" or op.attrs["loose"] or op.control_inputs or op.block is not loop.body:
             return None

@@ -11,6 +11,9 @@ from stillflow.formats.tensors import read_dtype, read_shape, read_tensor
 
 _T = TypeVar("_T", bound=Hashable)
 
+FIRST_WITH_SCALAR_PLACEHOLDERS = 22
+"""Before this version of the format, a placeholder's empty shape meant any shape."""
+
 _NAME = re.compile(r"[A-Za-z0-9._][A-Za-z0-9_.\-/]*")
 _INPUT = re.compile(r"(\^?)(.*?)(?::(\d{1,9}))?", re.DOTALL)
 _VARIANT = re.compile(

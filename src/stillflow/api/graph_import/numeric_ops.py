@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from stillflow.api.graph_import.composites import through
-from stillflow.api.graph_import.converters import checked, converts, same
+from stillflow.api.graph_import.converters import checked, converts, same, through
 from stillflow.core.dtypes import DType
 from stillflow.core.tensor import Tensor
 from stillflow.ops.fourier import SUFFIXES

@@ -3,12 +3,12 @@
 from typing import Any
 
 from stillflow.api import arrays, constants, indexing, reductions
-from stillflow.api.graph_import.composites import public, through
-from stillflow.api.graph_import.converters import converts
+from stillflow.api.graph_import.converters import converts, public, same, through
 from stillflow.api.graph_import.fused_gradients import pulled_back
 from stillflow.core.apply import apply
 from stillflow.core.sparse_tensor import SparseTensor
 from stillflow.core.tensor import Tensor
+from stillflow.formats import sparse_ops  # noqa: F401
 
 
 def _on_sparse(op_type: str, path: str, takes: str = "", parts: slice | None = None) -> None:
@@ -21,6 +21,7 @@ def _on_sparse(op_type: str, path: str, takes: str = "", parts: slice | None = N
     converts(op_type, takes)(build)
 
 
+same("SerializeSparse SerializeManySparse DeserializeManySparse", "dtype")
 through("SparseToDense", "sparse_to_dense", "validate_indices")
 _on_sparse("SparseTensorDenseMatMul", "sparse_tensor_dense_matmul", "adjoint_a adjoint_b")
 _on_sparse("SparseTensorDenseAdd", "sparse_add")

@@ -3,14 +3,14 @@
 import functools
 from typing import Any
 
-from stillflow.api.graph_import.converters import converts, same
+from stillflow.api.graph_import.converters import converts, same, with_first_form
 from stillflow.core.tensor import Tensor
 from stillflow.formats import example_ops, vocabularies  # noqa: F401
-from stillflow.formats.writing.signatures import signature
 from stillflow.ops.tables import table_handle
 
 same("StringToHashBucket StringToHashBucketFast StringToHashBucketStrong", "num_buckets key")
 same("AsString StringToNumber", "precision scientific shortest width fill out_type")
+same("StringFormat", "template placeholder summarize")
 same("DecodeJSONExample")
 same("DecodeCSV", "field_delim use_quote_delim na_value select_cols")
 same("StringJoin ReduceJoin StringSplit StringSplitV2", "separator keep_dims skip_empty maxsplit")
@@ -23,11 +23,6 @@ same("SparseCross SparseFeatureCrossV2", _CROSS, "SparseCross")
 same("SparseFeatureCross", _CROSS)
 
 
-def _with_first_form(op_type: str) -> str:
-    """The first forms of the table ops differ only in the dtype of their handles."""
-    return " ".join(filter(signature, [op_type, op_type.removesuffix("V2")]))
-
-
 def _table(op_type: str, *gaps: Tensor, name: str, **attrs: Any) -> Tensor:
     attrs.pop("use_node_name_sharing")  # Either way each node has one table in a session.
     return table_handle(op_type, *gaps, name=name, **attrs)
@@ -35,13 +30,10 @@ def _table(op_type: str, *gaps: Tensor, name: str, **attrs: Any) -> Tensor:
 
 for _kind in "HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2":
     _takes = "key_dtype value_dtype value_shape initial_num_buckets max_load_factor use_node_name_sharing"
-    converts(_with_first_form(_kind), _takes)(functools.partial(_table, _kind))
+    converts(with_first_form(_kind), _takes)(functools.partial(_table, _kind))
 
-_USES = [f"LookupTable{verb}V2" for verb in ("Find", "Insert", "Import", "Remove", "Size")]
-for _kind, _ours, _takes in [
-    *((kind, kind, "") for kind in _USES),
-    ("LookupTableExportV2", "LookupTableExportV2", "Tkeys Tvalues"),
-    ("InitializeTableV2", "LookupTableImportV2", ""),
-    ("InitializeTableFromTextFileV2", "InitializeTableFromTextFileV2", "key_index value_index vocab_size delimiter"),
-]:
-    same(_with_first_form(_kind), _takes, _ours)
+for _use in "Find", "Insert", "Import", "Remove", "Size", "Export":
+    same(with_first_form(f"LookupTable{_use}V2"), "Tkeys Tvalues", f"LookupTable{_use}V2")
+same(with_first_form("InitializeTableV2"), ours="LookupTableImportV2")
+_FROM_FILE = "InitializeTableFromTextFileV2"
+same(with_first_form(_FROM_FILE), "key_index value_index vocab_size delimiter", _FROM_FILE)

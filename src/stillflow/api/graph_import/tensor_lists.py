@@ -1,4 +1,4 @@
-"""What exported graphs use for tensor arrays, the `TensorList` ops, and for `tf.print`.
+"""What exported graphs use for tensor arrays: the `TensorList` ops.
 
 Each list is a loose one, unless `declare_alike` has marked its nodes.
 """
@@ -9,7 +9,7 @@ from typing import Any
 from tensorboard.compat.proto.types_pb2 import DT_VARIANT
 
 from stillflow.api import constants
-from stillflow.api.graph_import.converters import CONVERTERS, Converter, checked, same
+from stillflow.api.graph_import.converters import CONVERTERS, Converter, checked
 from stillflow.api.graph_import.library import Library
 from stillflow.api.graph_import.nodes import Node
 from stillflow.core import dtypes
@@ -85,5 +85,3 @@ _rule("TensorListFromTensor", _from_tensor)
 _rule("TensorListSplit", lambda x, shape, lengths, **_: checked("_CutList", x, lengths, squeeze=False))
 _rule("TensorListConcatV2", _concat)
 _rule("ZerosLike", _zeros_like, composed=False)
-
-same("StringFormat", "template placeholder summarize")

@@ -15,6 +15,7 @@ from stillflow.api.namespace import export, publish
 from stillflow.core.errors import UnsupportedError
 from stillflow.core.spec import Array
 from stillflow.formats import atomic
+from stillflow.formats.os_errors import reporting
 from stillflow.ops.csv import other_delimiter
 
 _PACKAGES = "contrib.learn.datasets", "contrib.learn.python.learn.datasets"
@@ -38,7 +39,7 @@ publish(mnist.Datasets, *_names("base.Datasets"))
 
 def _rows(path: str) -> list[_Row]:
     """The rows that hold anything, each with its line number."""
-    with atomic.reporting(path):
+    with reporting(path):
         stored = Path(path).read_bytes()
     try:
         text = stored.decode("utf-16" if stored.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")

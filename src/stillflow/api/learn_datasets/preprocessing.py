@@ -15,6 +15,7 @@ import numpy as np
 from stillflow.api.namespace import export
 from stillflow.core.spec import Array
 from stillflow.formats import atomic
+from stillflow.formats.os_errors import reporting
 from stillflow.ops.text import as_bytes
 
 # An acronym, a capitalized word that runs into the next, or any other word.
@@ -149,7 +150,7 @@ class VocabularyProcessor:
     @classmethod
     def restore(cls, filename: Any) -> Any:
         """The processor that stillflow or TensorFlow saved. The file is a pickle, so you must trust its source."""
-        with atomic.reporting(path := os.fsdecode(filename)):
+        with reporting(path := os.fsdecode(filename)):
             stored = Path(path).read_bytes()
         try:
             return _Unpickler(io.BytesIO(stored), encoding="utf-8").load()

@@ -1,1 +1,1 @@
-"""The SavedModels of 1.x: graphs with their variables, assets and signatures."""
+"""SavedModels: the graphs of 1.x with their variables, assets and signatures, and the objects of 2.0."""

@@ -21,6 +21,7 @@ from stillflow.core.graph import get_default_graph
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.formats import atomic, files, saved_models
 from stillflow.formats.message_files import write_message
+from stillflow.formats.os_errors import reporting
 
 
 @export(*paths("builder", "SavedModelBuilder", "Builder"))
@@ -29,7 +30,7 @@ class SavedModelBuilder:
 
     def __init__(self, export_dir: Any) -> None:
         self._folder = files.local(export_dir)
-        with atomic.reporting(self._folder):
+        with reporting(self._folder):
             if os.path.exists(self._folder) and os.listdir(self._folder):
                 raise AssertionError(f"{self._folder} exists and is not empty: export to a new folder")
             os.makedirs(self._folder, exist_ok=True)
@@ -51,7 +52,7 @@ class SavedModelBuilder:
         if self._model.meta_graphs:
             raise AssertionError("the variables have been saved already: add further graphs with add_meta_graph()")
         saver = self._prepare(signature_def_map, assets_collection, main_op, legacy_init_op, saver)
-        with atomic.reporting(prefix := saved_models.checkpoint_prefix(self._folder)):
+        with reporting(prefix := saved_models.checkpoint_prefix(self._folder)):
             os.makedirs(os.path.dirname(prefix), exist_ok=True)
         saver.save(sess, prefix, write_meta_graph=False, write_state=False)
         self._add(saver, tags, signature_def_map, clear_devices, strip_default_attrs)
@@ -110,7 +111,7 @@ class SavedModelBuilder:
             raise TypeError(f"an asset must hold a single path, but {tensor.name!r} has the shape {tensor.shape}")
         source = files.local(tensor.spec.value.item())
         stem = os.path.join(self._folder, saved_models.ASSETS, os.path.basename(source))
-        with atomic.reporting(source), open(source, "rb") as original:
+        with reporting(source), open(source, "rb") as original:
             names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(1)))
             target = next(name for name in names if not os.path.exists(name) or filecmp.cmp(source, name, False))
             os.makedirs(os.path.dirname(target), exist_ok=True)

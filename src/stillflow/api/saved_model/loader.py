@@ -31,6 +31,11 @@ def tagged_graph(folder: Any, tags: Iterable[str]) -> Any:
     raise RuntimeError(f"the SavedModel in {files.local(folder)} has no graph with the tags {tags!r}, only {offered}")
 
 
+def callable_signatures(meta_graph: Any) -> dict[str, Any]:
+    """Without those that only name an op for the loader."""
+    return {key: x for key, x in meta_graph.signature_def.items() if not key.startswith("__saved_model")}
+
+
 def init_op_name(meta_graph: Any) -> str | None:
     if _INIT_SIGNATURE in meta_graph.signature_def:
         return str(meta_graph.signature_def[_INIT_SIGNATURE].outputs[_INIT_SIGNATURE].name)

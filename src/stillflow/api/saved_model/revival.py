@@ -195,7 +195,7 @@ def _of_session(meta_graph: Any, folder: str) -> Loaded:
         return call
 
     root = Loaded()
-    signatures = {key: served(x) for key, x in meta_graph.signature_def.items() if not key.startswith("__saved_model")}
+    signatures = {key: served(x) for key, x in loader.callable_signatures(meta_graph).items()}
     root.signatures = types.MappingProxyType(signatures)
     return root
 

@@ -1,6 +1,7 @@
 """`tf.saved_model.save`: an object with its variables and traced functions, as 2.0 writes it."""
 
 import inspect
+import itertools
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -22,9 +23,10 @@ from stillflow.api.trackable import Saveable, Trackable
 from stillflow.api.variables import Variable
 from stillflow.core.errors import UnsupportedError
 from stillflow.core.graph import Graph, get_default_graph
-from stillflow.formats import atomic, files, saved_models
+from stillflow.formats import files, saved_models
 from stillflow.formats.checkpoints.matching import OBJECT_GRAPH_KEY
 from stillflow.formats.message_files import write_message
+from stillflow.formats.os_errors import reporting
 from stillflow.formats.tensors import write_shape
 from stillflow.formats.writing.functions import add_call, add_function
 
@@ -106,21 +108,23 @@ class _Export:
         self._description, self.variables, _ = object_graph.serialize(root)
         self._items = [node.item for node in nodes]
         self._numbers = {id(item): number for number, item in enumerate(self._items)}
-        for number, item in enumerate(self._items):
-            message = self._objects.nodes.add()
-            own = item if isinstance(item, Extras) else extras if item is root else Extras({})
-            found = _functions_of(item) if number < len(nodes) else {}
-            found |= {str(n): x for n, x in enumerate(item)} if number >= len(nodes) and type(item) is list else {}
-            children = nodes[number].children if number < len(nodes) else {}
-            children = children | {name: self._number(x) for name, x in (found | own.members).items()}
-            for name, child in children.items():
-                message.children.add(local_name=name, node_id=child)
-            self._describe(item, own, message)
-            if number < len(nodes):
-                for primary, name, slot in nodes[number].slots:
-                    message.slot_variables.add(
-                        original_variable_node_id=primary, slot_name=name, slot_variable_node_id=slot
-                    )
+        for item, _, children, slots in nodes:
+            message = self._add(item, extras if item is root else Extras({}), children, _functions_of(item))
+            for primary, name, slot in slots:
+                message.slot_variables.add(
+                    original_variable_node_id=primary, slot_name=name, slot_variable_node_id=slot
+                )
+        for item in itertools.islice(self._items, len(nodes), None):  # The list grows meanwhile.
+            elements = {str(n): x for n, x in enumerate(item)} if type(item) is list else {}
+            self._add(item, item if isinstance(item, Extras) else Extras({}), {}, elements)
+
+    def _add(self, item: Any, extras: Extras, children: dict[str, int], others: dict[str, Any]) -> Any:
+        """The object's message. Its `children` have their numbers from the checkpoint, and the `others` get theirs."""
+        message = self._objects.nodes.add()
+        for name, child in (children | {key: self._number(x) for key, x in (others | extras.members).items()}).items():
+            message.children.add(local_name=name, node_id=child)
+        self._describe(item, extras, message)
+        return message
 
     def _number(self, item: Any) -> int:
         if id(item) not in self._numbers:
@@ -234,7 +238,7 @@ def write(root: Any, export_dir: Any, signatures: Any, options: Any, extras: Ext
     signatures = signatures if isinstance(signatures, Mapping) else {constants.DEFAULT_SIGNATURE: signatures}
     found = _Export(root, extras, {key: _signature(key, function) for key, function in signatures.items()})
     found.add_serving_graph()
-    with atomic.reporting(folder := files.local(export_dir)):
+    with reporting(folder := files.local(export_dir)):
         for part in saved_models.VARIABLES, saved_models.ASSETS:
             os.makedirs(os.path.join(folder, part), exist_ok=True)
     values = {key: variable.handle for key, variable in found.variables.items()}

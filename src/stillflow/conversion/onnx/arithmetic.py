@@ -143,10 +143,8 @@ RULES.update(
 
 
 def _position(kind: str, b: Builder, x: Value, axis: Value, *, output_type: DType) -> Value:
-    chosen = np.ravel(axis.known()).item()
-    return b.op(kind, x, dtype=np.int64, axis=chosen % x.ndim if x.dims else chosen, keepdims=0).astype(
-        output_type.numpy
-    )
+    chosen = axis.number() % x.ndim if x.dims else axis.number()
+    return b.op(kind, x, dtype=np.int64, axis=chosen, keepdims=0).astype(output_type.numpy)
 
 
 RULES.update({kind: functools.partial(_position, kind) for kind in ("ArgMax", "ArgMin")})

@@ -27,7 +27,7 @@ RULES.update(
     Tile=lambda b, x, multiples: b.op("Tile", x, multiples.indices()),
     Pack=lambda b, *values, axis: b.op("Concat", *(x.unsqueeze([axis]) for x in values), axis=axis),
     Where=lambda b, mask: b.op("NonZero", mask, dtype=np.int64).transpose([1, 0]),
-    GatherV2=lambda b, x, indices, axis: b.op("Gather", x, _index(indices), axis=_axis(axis)),
+    GatherV2=lambda b, x, indices, axis: b.op("Gather", x, _index(indices), axis=axis.number()),
     ResourceGather=lambda b, x, indices: b.op("Gather", x, _index(indices)),
     GatherNd=lambda b, x, indices: b.op("GatherND", x, indices.astype(np.int64)),
     TensorScatterUpdate=lambda b, x, indices, rows: b.op("ScatterND", x, indices.astype(np.int64), rows),
@@ -40,10 +40,6 @@ RULES.update(
     _Pick=lambda b, x, begin, *, index: subscript(x, slicing.picked(index, begin.elements())),
     StridedSlice=lambda b, x, *bounds, **masks: subscript(x, slicing.decode(*(v.elements() for v in bounds), **masks)),
 )
-
-
-def _axis(axis: Value) -> int:
-    return int(np.ravel(axis.known()).item())
 
 
 def _index(indices: Value) -> Value:
@@ -117,7 +113,7 @@ def _reverse_sequence(b: Builder, x: Value, lengths: Value, *, seq_dim: int, bat
 @rule("ConcatV2")
 def _concatenate(b: Builder, *inputs: Value) -> Value:
     values, order = b.untransposed(list(inputs[:-1]))
-    return b.op("Concat", *values, axis=order[_axis(inputs[-1])] if order else _axis(inputs[-1])).transpose(order)
+    return b.op("Concat", *values, axis=order[inputs[-1].number()] if order else inputs[-1].number()).transpose(order)
 
 
 @rule("Unpack")
@@ -127,15 +123,15 @@ def _unpack(b: Builder, x: Value, *, num: int, axis: int) -> list[Value]:
 
 @rule("Split")
 def _split_evenly(b: Builder, axis: Value, x: Value, *, num_split: int) -> list[Value]:
-    return b.ops("Split", [x], [x.dtype] * num_split, axis=_axis(axis), num_outputs=num_split)
+    return b.ops("Split", [x], [x.dtype] * num_split, axis=axis.number(), num_outputs=num_split)
 
 
 @rule("SplitV")
 def _split(b: Builder, x: Value, sizes: Value, axis: Value, *, num_split: int) -> list[Value]:
     sizes = sizes.indices()
     if sizes.constant is None or -1 in sizes.constant:
-        sizes = where(sizes < 0, x.length(_axis(axis)) - (b.op("ReduceSum", sizes) + 1), sizes)
-    return b.ops("Split", [x, sizes], [x.dtype] * num_split, axis=_axis(axis))
+        sizes = where(sizes < 0, x.length(axis.number()) - (b.op("ReduceSum", sizes) + 1), sizes)
+    return b.ops("Split", [x, sizes], [x.dtype] * num_split, axis=axis.number())
 
 
 @rule("Pad PadV2 MirrorPad")

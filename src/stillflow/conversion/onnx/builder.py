@@ -85,6 +85,10 @@ class Value:
         """The elements of a constant, as Python numbers."""
         return self.constant.tolist() if self.constant is not None else bool(self)
 
+    def number(self) -> int:
+        """The one number of a constant."""
+        return int(np.ravel(self.known()).item())
+
     def elements(self) -> list[Any]:
         """Of a short vector of integers: a number where it is known, and otherwise a scalar."""
         if (count := self.sizes[0] if self.sizes else 1) is None:

@@ -20,7 +20,9 @@ from stillflow.formats import atomic, protos, tensors
 from stillflow.formats.checkpoints import files, table
 from stillflow.formats.checkpoints.reader import VERSION, Item, Piece, Reader, Stored, check_version, describe, parsing
 from stillflow.formats.checkpoints.slices import Slice
+from stillflow.formats.os_errors import reporting
 from stillflow.formats.records import masked
+from stillflow.formats.varints import varint, varints
 
 BundleHeaderProto = protos.message(
     "BundleHeaderProto", num_shards="1: int32", endianness="2: int32", version="3: VersionDef"
@@ -126,7 +128,7 @@ def _read_and_check(file: Any, chunks: Any, checksum: int, name: str, piece: Pie
 
 def _read_strings(data: bytes, into: Array) -> int:
     """All the lengths come first, then their checksum, then all the bytes. Returns the checksum of the whole."""
-    lengths, start = table.varints(data, 0, into.size)
+    lengths, start = varints(data, 0, into.size)
     if start + 4 + sum(lengths) != len(data):
         raise ValueError("the lengths of some strings do not add up")
     ends = np.cumsum([start + 4, *lengths]).tolist()
@@ -141,7 +143,7 @@ def _write_array(file: BinaryIO, array: Array) -> int:
     if array.dtype.hasobject:
         lengths = list(map(len, array.flat))
         checksum = _checksum_of_lengths(lengths)
-        file.write(b"".join(map(table.varint, lengths)))
+        file.write(b"".join(map(varint, lengths)))
         chunks: Any = [struct.pack("<I", masked(checksum)), *array.flat]
     else:
         chunks = _chunks(np.ascontiguousarray(array))
@@ -194,7 +196,7 @@ def merge(parts: Sequence[str], prefix: str) -> None:
             entry.shard_id += 0 if entry.slices else len(shards)
             _add(entries, key, entry)
         shards += files.data_files(part, header.num_shards)
-    with atomic.reporting(prefix):
+    with reporting(prefix):
         _install(prefix, shards, entries)
         for part in parts:
             os.remove(files.index_name(part))

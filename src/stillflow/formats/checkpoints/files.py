@@ -7,6 +7,7 @@ import re
 import time
 
 from stillflow.formats import atomic
+from stillflow.formats.os_errors import reporting
 
 _SHARDS = re.compile(r"-\?{5}-of-(\d{5})$")
 _ABANDONED_SECONDS = 600
@@ -56,7 +57,7 @@ def modified(prefix: str) -> float | None:
 def make_durable(prefix: str) -> None:
     """Waits until all of a checkpoint is on the disk, where a power cut cannot harm it."""
     for path in data_files(prefix):
-        with atomic.reporting(path):
+        with reporting(path):
             atomic.sync(path)
 
 
@@ -69,7 +70,7 @@ def remove(prefix: str, is_v2: bool, meta_suffix: str | None) -> None:
     else:
         paths = [prefix]
     for path in [*paths, *([meta_name(prefix, meta_suffix)] if meta_suffix else [])]:
-        with atomic.reporting(path), contextlib.suppress(FileNotFoundError):
+        with reporting(path), contextlib.suppress(FileNotFoundError):
             os.remove(path)
 
 

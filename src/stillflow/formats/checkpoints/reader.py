@@ -12,8 +12,9 @@ from google.protobuf.message import DecodeError
 from stillflow.core import dtypes, errors
 from stillflow.core.dtypes import DType
 from stillflow.core.spec import Array
-from stillflow.formats import atomic, tensors
+from stillflow.formats import tensors
 from stillflow.formats.checkpoints.slices import Slice
+from stillflow.formats.os_errors import reporting
 from stillflow.runtime import words
 
 VERSION = 1
@@ -54,7 +55,7 @@ class Stored(NamedTuple):
 def parsing(path: str) -> Iterator[None]:
     """Blames the file for whatever the block finds wrong."""
     try:
-        with atomic.reporting(path):
+        with reporting(path):
             yield
     except (ValueError, DecodeError) as error:
         raise errors.DataLossError(None, None, f"{path} is truncated or corrupt: {error}") from None

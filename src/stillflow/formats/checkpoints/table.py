@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from stillflow.formats.records import masked_checksum
+from stillflow.formats.varints import varint, varints
 
 _MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 _FOOTER_BYTES = 48
@@ -19,31 +20,6 @@ _RAW, _SNAPPY = 0, 1
 
 MAX_GROWTH = 32
 """Neither Snappy nor the sharing of prefixes among keys shrinks anything by more."""
-
-
-def varint(number: int) -> bytes:
-    """Seven bits a byte, lowest first."""
-    encoded = bytearray()
-    while number > 0x7F:
-        encoded.append(number & 0x7F | 0x80)
-        number >>= 7
-    encoded.append(number)
-    return bytes(encoded)
-
-
-def varints(data: bytes, start: int, count: int) -> tuple[list[int], int]:
-    """So many varints from `start` on, and where they end."""
-    numbers: list[int] = []
-    number = shift = 0
-    while len(numbers) < count:
-        if start >= len(data) or shift > 63:
-            raise ValueError("a length is cut short or too long")
-        number, shift = number | (data[start] & 0x7F) << shift, shift + 7
-        if data[start] < 0x80:
-            numbers.append(number)
-            number = shift = 0
-        start += 1
-    return numbers, start
 
 
 def write(file: BinaryIO, items: Iterable[tuple[bytes, bytes]]) -> None:

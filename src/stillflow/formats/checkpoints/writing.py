@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 
 from stillflow.core import errors
-from stillflow.formats import atomic
 from stillflow.formats.checkpoints import bundle, single_file
 from stillflow.formats.checkpoints.reader import Item
+from stillflow.formats.os_errors import reporting
 
 
 def write_checkpoint(path: str, items: Sequence[Item], is_v2: bool = True) -> None:
@@ -17,6 +17,6 @@ def write_checkpoint(path: str, items: Sequence[Item], is_v2: bool = True) -> No
         if part and part.shape != array.shape:
             reason = f"{name} has the shape {list(array.shape)}, but is to be a slice of shape {list(part.shape)}"
             raise errors.InvalidArgumentError(None, None, reason)
-    with atomic.reporting(path):
+    with reporting(path):
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     (bundle if is_v2 else single_file).write(path, items)

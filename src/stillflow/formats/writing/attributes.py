@@ -6,18 +6,14 @@ import numpy as np
 
 from stillflow.core.dtypes import DType
 from stillflow.formats.tensors import write_shape, write_tensor
-
-
-def _text(value: str | bytes) -> bytes:
-    return value.encode() if isinstance(value, str) else value
-
+from stillflow.ops.text import as_bytes
 
 _PLAIN: dict[str, tuple[str, Any]] = {
     "type": ("type", int),
     "int": ("i", int),
     "bool": ("b", bool),
     "float": ("f", float),
-    "string": ("s", _text),
+    "string": ("s", as_bytes),
 }
 _MESSAGES: dict[str, Any] = {"shape": write_shape, "tensor": write_tensor}
 _KINDS: dict[Any, str] = {

@@ -44,9 +44,6 @@ class Value(NamedTuple):
     def row_dims(self) -> Dims:
         return self.dims[1:] if self.dims else None
 
-    def row(self, wire: Wire) -> "Value":
-        return Value(wire, self.dtype, self.row_dims, max(self.depth - 1, 0))
-
 
 def plain(scope: Scope, value: Value) -> Wire:
     """The value as one tensor."""
