@@ -72,7 +72,7 @@ def sparse_softmax_cross_entropy_with_logits(
             )
         if logits.spec.rank == 2:
             with counting(2):
-                return apply("SparseSoftmaxCrossEntropyWithLogits", logits, labels)[0]
+                return apply("SparseSoftmaxCrossEntropyWithLogits", logits, labels, name=name)[0]
         with counting(18 if labels.shape.is_fully_defined() and logits.shape[:-1].is_fully_defined() else 34):
             rows, _ = apply("SparseSoftmaxCrossEntropyWithLogits", _as_rows(logits), arrays.reshape(labels, [-1]))
             return arrays.reshape(rows, arrays.shape(labels))

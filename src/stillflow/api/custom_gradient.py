@@ -93,4 +93,5 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _is_data(value: Any) -> bool:
-    return isinstance(value, Symbolic | int | float) or hasattr(value, "__array__")
+    """Whether an argument becomes one tensor, for which the gradient function gives one result."""
+    return isinstance(value, Symbolic | int | float | str | bytes | list | tuple) or hasattr(value, "__array__")

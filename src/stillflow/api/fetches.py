@@ -64,7 +64,8 @@ class _Fetches:
     def __init__(self, graph: Graph, structure: Any, feeds: Sequence[Tensor], source: Source) -> None:
         self.tensors: list[Tensor] = []
         self.targets: list[Operation] = []
-        self._graph, self._feeds, self._bind = graph, feeds, source.bind
+        self._graph, self._bind = graph, source.bind
+        self._feeds = {tensor: place for place, tensor in enumerate(feeds)}  # Of two feeds for a tensor, the last wins.
         self.expression = self._express(structure)
 
     def _express(self, item: Any) -> str:
@@ -91,7 +92,7 @@ class _Fetches:
         if found in self._feeds:
             # It comes back as it went in: an array even without axes, and text not encoded.
             given = "given" if found.spec.dtype is dtypes.string else "feed"
-            return f"{bind(np.array)}({given}{self._feeds.index(found)}, {bind(found.spec.dtype.numpy)})"
+            return f"{bind(np.array)}({given}{self._feeds[found]}, {bind(found.spec.dtype.numpy)})"
         self.tensors.append(found)
         result, finish = f"result{len(self.tensors) - 1}", bind(as_fetched)
         if found.spec.dims == ():

@@ -254,7 +254,7 @@ def in_top_k(predictions: TensorLike, targets: TensorLike, k: TensorLike, name: 
                 classes = arrays.shape(predictions, out_type=targets.dtype)[1]
                 known = (targets >= 0) & (targets < classes)
                 targets = require(targets, known, "the targets {} are not all in [0, {})", targets, classes)
-        return apply("InTopKV2", predictions, targets, k)
+        return apply("InTopKV2", predictions, targets, k, name=name)
 
 
 def _sort(values: TensorLike, axis: int, direction: str, name: str) -> tuple[Tensor, Tensor]:

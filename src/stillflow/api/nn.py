@@ -8,6 +8,7 @@ import numpy as np
 from stillflow.api import arrays, constants, indexing, linalg, math, random, reductions
 from stillflow.api.arguments import TensorLike, counting, either
 from stillflow.api.clipping import clip_by_norm
+from stillflow.api.framework import dimension_value
 from stillflow.api.namespace import export, named
 from stillflow.api.partitioned_variables import parts_of
 from stillflow.api.primitives import FUNCTIONS
@@ -15,6 +16,7 @@ from stillflow.api.replay import replayed
 from stillflow.core import dtypes, releases
 from stillflow.core.apply import apply, convert
 from stillflow.core.graph import op_scope
+from stillflow.core.shapes import TensorShape
 from stillflow.core.tensor import Tensor
 from stillflow.ops import common
 
@@ -188,8 +190,10 @@ def dropout(
 
 
 def _noise_shape(x: Tensor, shape: TensorLike) -> Any:
-    if isinstance(shape, list | tuple) and any(size is None for size in shape):
-        return [arrays.shape(x)[axis] if size is None else size for axis, size in enumerate(shape)]
+    """An unknown size stands for that of `x`."""
+    sizes = list(map(dimension_value, shape)) if isinstance(shape, list | tuple | TensorShape) else []
+    if any(size is None for size in sizes):
+        return [arrays.shape(x)[axis] if size is None else size for axis, size in enumerate(sizes)]
     return arrays.shape(x) if shape is None else shape
 
 

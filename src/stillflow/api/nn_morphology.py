@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stillflow.api import arrays, constants, indexing, math
-from stillflow.api.arguments import TensorLike, either
+from stillflow.api.arguments import TensorLike, counting, either
 from stillflow.api.blocks import extract_patches
 from stillflow.api.namespace import export
 from stillflow.core import dtypes
@@ -29,7 +29,7 @@ def dilation2d(
 ) -> Any:
     """In each channel, the largest sum of a window's cell and the filter's. The first of equals gets the gradient."""
     filter, rates = either("filters", filters, "filter", filter), either("dilations", dilations, "rates", rates)
-    with op_scope(name, "Dilation2D", input, filter):
+    with op_scope(name, "Dilation2D", input, filter) as scope:
         x = convert(input, name="input")
         w = convert(filter, x.dtype, "filter")
         x.shape.with_rank(4)[3:].assert_is_compatible_with(w.shape.with_rank(3)[2:])
@@ -45,7 +45,9 @@ def dilation2d(
         floor = np.array(x.dtype.min, x.spec.dtype.numpy)
         sums = windows(x) + arrays.reshape(w, [height * width, -1])
         cells = indexing.where_v2(inside & (sums >= floor), sums, floor)
-        return functools.reduce(math.maximum, arrays.unstack(cells, height * width, 3))
+        largest = functools.reduce(math.maximum, arrays.unstack(cells, height * width, 3))
+        with counting(0):
+            return arrays.identity(largest, scope)
 
 
 @export("nn.erosion2d")

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from stillflow.api import constants, math, reductions
+from stillflow.api import arrays, constants, math, reductions
 from stillflow.api.arguments import TensorLike, counting
 from stillflow.api.indexing import where, where_v2
 from stillflow.api.namespace import export, named
 from stillflow.core import dtypes
 from stillflow.core.apply import apply, convert
 from stillflow.core.graph import op_scope
+from stillflow.core.tensor import Tensor
 from stillflow.ops import common
 
 
@@ -24,6 +25,22 @@ def _segment_mean(data: TensorLike, ids: TensorLike, count: TensorLike, name: st
         return sums / sizes
 
 
+def _of_sorted_ids(kind: str, reduce: Callable[..., Any], data: Tensor, ids: Tensor) -> Any:
+    """The unsorted reduction, with as many segments as the ids name, and zero for the extremum of an empty one."""
+    ids = apply("_SortedIds", ids)
+    count = reductions.reduce_max(common.join([-1], ids)) + 1
+    result = reduce(data, ids, count)
+    if kind not in ("max", "min"):
+        return math.cast(result, data.dtype)  # Only the unsorted mean of integers is a float.
+    if data.dtype.is_floating:  # The unsorted form never goes beyond the finite numbers.
+        limit = convert(np.inf if kind == "min" else -np.inf, data.dtype)
+        others = math.cast(math.not_equal(data, limit), dtypes.int32)
+        has_others = apply("UnsortedSegmentSum", others, ids, count) > 0
+        result = where_v2(has_others, result, _segment_mean(data, ids, count))
+    present = apply("UnsortedSegmentSum", constants.ones_like(ids), ids, count) > 0
+    return where(present, result, constants.zeros_like(result))
+
+
 def _segment_functions(kind: str, build: Callable[..., Any] | None = None) -> None:
     reduce = build or functools.partial(apply, f"UnsortedSegment{kind.title()}")
 
@@ -31,21 +48,10 @@ def _segment_functions(kind: str, build: Callable[..., Any] | None = None) -> No
         return reduce(data, segment_ids, num_segments, name=name)
 
     def in_order(data: TensorLike, segment_ids: TensorLike, name: str | None = None) -> Any:
-        with op_scope(name, f"Segment{kind.title()}", data, segment_ids):
+        with op_scope(name, f"Segment{kind.title()}", data, segment_ids) as scope:
             data, ids = convert(data, name="data"), convert(segment_ids, name="segment_ids")
             with counting(1):
-                ids = apply("_SortedIds", ids)
-                count = reductions.reduce_max(common.join([-1], ids)) + 1
-                result = reduce(data, ids, count)
-                if kind not in ("max", "min"):
-                    return math.cast(result, data.dtype)  # Only the unsorted mean of integers is a float.
-                if data.dtype.is_floating:  # The unsorted form never goes beyond the finite numbers.
-                    limit = convert(np.inf if kind == "min" else -np.inf, data.dtype)
-                    others = math.cast(math.not_equal(data, limit), dtypes.int32)
-                    has_others = apply("UnsortedSegmentSum", others, ids, count) > 0
-                    result = where_v2(has_others, result, _segment_mean(data, ids, count))
-                present = apply("UnsortedSegmentSum", constants.ones_like(ids), ids, count) > 0
-                return where(present, result, constants.zeros_like(result))
+                return arrays.identity(_of_sorted_ids(kind, reduce, data, ids), scope)
 
     for function, path in (unsorted, f"unsorted_segment_{kind}"), (in_order, f"segment_{kind}"):
         named(function, f"The {kind} of the rows that share each segment id.", path, f"math.{path}")

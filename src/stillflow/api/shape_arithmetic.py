@@ -10,17 +10,18 @@ from stillflow.core import dtypes
 from stillflow.core.apply import apply, convert, index_tensor
 from stillflow.core.graph import op_scope
 from stillflow.core.shapes import TensorShape
+from stillflow.ops import operators
 from stillflow.ops.common import join
 
 
 @export("unravel_index")
 def unravel_index(indices: TensorLike, dims: TensorLike, name: str | None = None) -> Any:
     """The coordinates of flat indices, with a row for each axis."""
-    with op_scope(name, "UnravelIndex", indices, dims):
+    with op_scope(name, "UnravelIndex", indices, dims) as scope:
         flat = convert(indices, name="indices")
         sizes = arrays.reshape(convert(dims, flat.dtype), join([-1], constants.ones_like(arrays.shape(flat))))
         flat = assertions.required(flat, flat < reductions.reduce_prod(sizes), "an index is beyond the shape", flat)
-        return flat // apply("Cumprod", sizes, 0, exclusive=True, reverse=True) % sizes
+        return operators.modulo(flat // apply("Cumprod", sizes, 0, exclusive=True, reverse=True), sizes, scope)
 
 
 @export("broadcast_static_shape")

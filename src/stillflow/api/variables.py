@@ -333,8 +333,11 @@ class Variable(Operand):
         return run_in_session(self, None, session)
 
     def load(self, value: Any, session: Any = None) -> None:
-        """Sets the value in a session, without adding to the graph."""
-        run_in_session(self.initializer, {self.initializer.inputs[1]: value}, session)
+        """Sets the value in a session, without adding to the graph, or in eager mode at once."""
+        if self.holds_value:
+            self.assign(value)
+        else:
+            run_in_session(self.initializer, {self.initializer.inputs[1]: value}, session)
 
     def update(self, op_type: str, *inputs: Any, read: bool = True, **attrs: Any) -> Any:
         """Applies an op that writes to the variable, under the name that this kind of variable needs."""
