@@ -46,13 +46,8 @@ def as_result(leaf: Any, dtype: Any = None, done: bool = True) -> Any:
 
 
 def _unwrapped(result: Any, strict: bool) -> Any:
-    if strict:
-        return result
-    return (
-        result[0]
-        if isinstance(result, list | tuple) and len(result) == 1 and not hasattr(result, "_fields")
-        else result
-    )
+    is_single = isinstance(result, list | tuple) and len(result) == 1 and not hasattr(result, "_fields")
+    return result[0] if is_single and not strict else result
 
 
 @export("cond")

@@ -117,7 +117,8 @@ def convolution(
     dilations: Any = None,
 ) -> Tensor:
     """A convolution in as many dimensions as the input has."""
-    w, dilations = either("filters", filters, "filter", filter), either("dilations", dilations, "rate", dilation_rate)
+    w = either("filters", filters, "filter", filter)
+    dilations = either("dilations", dilations, "dilation_rate", dilation_rate)
     with op_scope(name, "convolution", input, w) as scope:
         x, w = convert(input, name="input"), convert(w, name="filters")
         form = Format.of_tensors(data_format, x, w)
@@ -219,10 +220,8 @@ def conv2d_backprop_input(
     filters: TensorLike = None,
 ) -> Any:
     """The gradient of `conv2d` for its input."""
-    w, attrs = (
-        either("filters", filters, "filter", filter),
-        _attrs(Format.of(2, data_format), strides, padding, dilations),
-    )
+    w = either("filters", filters, "filter", filter)
+    attrs = _attrs(Format.of(2, data_format), strides, padding, dilations)
     return apply("Conv2DBackpropInput", input_sizes, w, out_backprop, name=name, **attrs)
 
 

@@ -73,10 +73,8 @@ def _contract(a: Tensor, left: str, b: Tensor, right: str, needed: str) -> tuple
     batch = "".join(label for label in left if label in right and label in needed)
     inner = "".join(label for label in left if label in right and label not in needed)
     rows, columns = ("".join(c for c in term if c in needed and c not in batch) for term in (left, right))
-    (a, row_sizes), (b, column_sizes) = (
-        _as_matrices(a, left, batch, rows, inner),
-        _as_matrices(b, right, batch, columns, inner),
-    )
+    a, row_sizes = _as_matrices(a, left, batch, rows, inner)
+    b, column_sizes = _as_matrices(b, right, batch, columns, inner)
     product = linalg.matmul(a, b, transpose_b=True) if inner else math.multiply(a, linalg.matrix_transpose(b))
     shape = arrays.concat([arrays.shape(product)[:-2], row_sizes, column_sizes], 0)
     return arrays.reshape(product, shape), batch + rows + columns
@@ -87,6 +85,5 @@ def _as_matrices(x: Tensor, labels: str, batch: str, free: str, inner: str) -> t
     x = _arrange(x, labels, batch + free + inner)
     shape, end = arrays.shape(x), len(batch + free)
     sizes = shape[len(batch) : end]
-    return arrays.reshape(
-        x, arrays.concat([shape[: len(batch)], [reduce_prod(sizes), reduce_prod(shape[end:])]], 0)
-    ), sizes
+    merged = arrays.concat([shape[: len(batch)], [reduce_prod(sizes), reduce_prod(shape[end:])]], 0)
+    return arrays.reshape(x, merged), sizes

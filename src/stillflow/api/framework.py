@@ -218,6 +218,7 @@ def no_op(name: str | None = None) -> Operation:
 
 
 def flatten(items: Any) -> list[Any]:
+    """Unlike `nest.flatten`, it keeps a dictionary's own order, and its keys need not be sortable."""
     if isinstance(items, list | tuple | dict | ValuesView):
         return [leaf for item in (items.values() if isinstance(items, dict) else items) for leaf in flatten(item)]
     return [items]

@@ -94,10 +94,8 @@ def _key_of(value: Any, tensors: list[Any]) -> Any:
 
 def _with_tensors(value: Any, tensors: Iterator[Tensor]) -> Any:
     """The argument, with these tensors in the place of its own. One that has none stays the same object."""
-    if isinstance(value, Tensor | TensorSpec | np.ndarray):
-        return next(tensors)
-    if isinstance(value, Composite):
-        return value._with_components([next(tensors) for _ in value._components()])
+    if isinstance(value, Tensor | TensorSpec | np.ndarray | Composite):
+        return nest.regroup(value, tensors)
     if not nest.is_nested(value):
         return value
     old = nest.flatten(value)

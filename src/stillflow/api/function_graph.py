@@ -189,14 +189,7 @@ def _call_gradient(op: Any, *grads: Tensor | None, wanted: list[bool]) -> list[A
         ]
         types = tuple((like.spec.dtype, like.spec.dims) for like in likes)
         results = iter(apply("_CallGradient", box, *seeds, choice=choice, types=types) if types else ())
-    return [
-        None
-        if grad is None
-        else next(results)
-        if isinstance(grad, Tensor)
-        else grad._with_components([next(results) for _ in grad._components()])
-        for grad in [*model, None]
-    ]
+    return [None if grad is None else nest.regroup(grad, results) for grad in [*model, None]]
 
 
 def _run_gradient(xp: Any, box: Array, *seeds: Array, choice: Any, types: Any) -> Sequence[Array]:

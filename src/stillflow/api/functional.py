@@ -153,7 +153,7 @@ def scan(
         return _ended(_accumulate(fn, elems, initializer, reverse, keep=True), back_prop)
 
 
-def _fold(public_name: str, reverse: bool) -> Callable[..., Any]:
+def _fold(public_name: str, reverse: bool) -> None:
     def function(
         fn: Callable[[Any, Any], Any],
         elems: Any,
@@ -167,12 +167,11 @@ def _fold(public_name: str, reverse: bool) -> Callable[..., Any]:
             return _ended(_accumulate(fn, elems, initializer, reverse, keep=False), back_prop)
 
     start = "last" if reverse else "first"
-    return named(
-        function, f"The final value of `accumulator = fn(accumulator, row)`, from the {start} row on.", public_name
-    )
+    named(function, f"The final value of `accumulator = fn(accumulator, row)`, from the {start} row on.", public_name)
 
 
-foldl, foldr = _fold("foldl", reverse=False), _fold("foldr", reverse=True)
+_fold("foldl", reverse=False)
+_fold("foldr", reverse=True)
 
 
 @export("vectorized_map")

@@ -40,8 +40,3 @@ def has(release: releases.Release, path: str) -> bool:
     """Whether a release has the path."""
     found = span(path)
     return found is not None and found.first <= release <= found.last
-
-
-def is_package(path: str) -> bool:
-    """Whether some release has names under the path, or it is a part of `contrib`, whose insides are not listed."""
-    return bool(_package(path)) or (path.rpartition(".")[0] == "contrib" and span(path) is not None)

@@ -13,7 +13,7 @@ from stillflow.api.arguments import TensorLike
 from stillflow.api.compat import as_text
 from stillflow.api.namespace import export, named, publish
 from stillflow.core.apply import apply, convert
-from stillflow.core.graph import Graph, get_default_graph, op_scope
+from stillflow.core.graph import Graph, get_default_graph, get_real_graph, op_scope
 from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.core.shapes import Dimension, TensorShape
 from stillflow.core.tensor import Tensor
@@ -62,7 +62,7 @@ def with_dependencies(dependencies: Iterable[Any], output_tensor: TensorLike, na
     dependencies = list(dependencies)
     with op_scope(name, "control_dependency", output_tensor) as scope, framework.control_dependencies(dependencies):
         if isinstance(x := output_tensor, IndexedSlices):
-            return IndexedSlices(apply("Identity", x.values, name=scope), x.indices, x.dense_shape)
+            return x.with_values(apply("Identity", x.values, name=scope))
         return apply("Identity", convert(x), name=scope)
 
 
@@ -79,7 +79,7 @@ named(lambda: Graph.eager().as_default(), "Runs new ops at once.", "python.eager
 @export("python.eager.context.graph_mode")
 def graph_mode() -> contextlib.AbstractContextManager[Any]:
     """Sends new ops to the default graph, also in eager mode."""
-    return framework.get_real_graph().as_default()  # type: ignore[attr-defined]
+    return get_real_graph().as_default()
 
 
 def _backward(op_type: str, path: str) -> None:

@@ -1,6 +1,5 @@
 """Products, diagonals and norms."""
 
-import math as python_math
 from typing import Any
 
 import numpy as np
@@ -244,11 +243,11 @@ def norm(
     keepdims = either("keepdims", keepdims, "keep_dims", keep_dims, default=False)
     axes = None if axis is None else as_list(axis)
     of_matrix = axes is not None and len(axes) == 2
-    if not (
-        ord in ("euclidean", "fro", 1, 2, python_math.inf)
-        if of_matrix
-        else ord == "euclidean" or (not isinstance(ord, str) and ord > 0)
-    ):
+    if of_matrix:
+        exists = ord in ("euclidean", "fro", 1, 2, np.inf)
+    else:
+        exists = ord == "euclidean" or (not isinstance(ord, str) and ord > 0)
+    if not exists:
         raise ValueError(f"{ord!r} is not a {'matrix' if of_matrix else 'vector'} norm")
     with op_scope(name, "norm", tensor):
         x = convert(tensor)
@@ -259,7 +258,7 @@ def norm(
         elif axes and of_matrix:
             summed, maximized = axes if ord == 1 else axes[::-1]
             result = reductions.reduce_max(reductions.reduce_sum(abs(x), summed, True), maximized, True)
-        elif ord in (1, python_math.inf):
+        elif ord in (1, np.inf):
             result = (reductions.reduce_sum if ord == 1 else reductions.reduce_max)(abs(x), axes, True)
         else:
             result = math.power(reductions.reduce_sum(math.power(abs(x), ord), axes, True), 1 / ord)

@@ -30,7 +30,8 @@ def flatten(structure: Any, expand_composites: bool = False) -> list[Any]:
     return [part for leaf in leaves for part in (leaf._components() if isinstance(leaf, Composite) else [leaf])]
 
 
-def _regroup(leaf: Any, parts: Iterator[Any]) -> Any:
+def regroup(leaf: Any, parts: Iterator[Any]) -> Any:
+    """A leaf like this one, made of as many of the next parts as it has."""
     if isinstance(leaf, Composite):
         return leaf._with_components([next(parts) for _ in leaf._components()])
     return next(parts)
@@ -43,7 +44,7 @@ def pack_sequence_as(structure: Any, flat_sequence: Sequence[Any], expand_compos
         if (needed := len(flatten(structure, True))) != len(flat_sequence):
             raise ValueError(f"the structure has {needed} leaves, but {len(flat_sequence)} were given")
         parts = iter(flat_sequence)
-        flat_sequence = [_regroup(leaf, parts) for leaf in tree.flatten(structure)]
+        flat_sequence = [regroup(leaf, parts) for leaf in tree.flatten(structure)]
     return tree.unflatten_as(structure, flat_sequence)
 
 

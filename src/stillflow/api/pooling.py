@@ -92,10 +92,8 @@ def pool(
     """Pooling, "MAX" or "AVG", in as many dimensions as the window has."""
     if pooling_type not in ("MAX", "AVG"):
         raise ValueError(f"the pooling type must be 'MAX' or 'AVG', not {pooling_type!r}")
-    form, dilations = (
-        Format.of(len(window_shape), data_format),
-        either("dilations", dilations, "dilation_rate", dilation_rate),
-    )
+    form = Format.of(len(window_shape), data_format)
+    dilations = either("dilations", dilations, "dilation_rate", dilation_rate)
     with op_scope(name, f"{pooling_type.lower()}_pool", input) as scope:
         x = convert(input, name="input")
         x.graph.count_ops(1)

@@ -11,7 +11,7 @@ from stillflow.core import dims as dims_
 from stillflow.core import dtypes as dtypes_
 from stillflow.core.apply import apply, convert
 from stillflow.core.graph import get_default_graph, op_scope
-from stillflow.core.shapes import TensorShape
+from stillflow.core.shapes import TensorShape, as_dims
 from stillflow.core.tensor import Tensor
 from stillflow.ops.queues import queue_handle
 
@@ -27,15 +27,11 @@ def _shape_list(shapes: Any, may_be_open: bool) -> list[TensorShape] | None:
     if shapes is None:
         return None
     is_list = isinstance(shapes, list | tuple) and any(isinstance(s, list | tuple | TensorShape) for s in shapes)
-    listed = [TensorShape(shape) for shape in (shapes if is_list and shapes else [shapes])]
+    listed = [TensorShape(shape) for shape in (shapes if is_list else [shapes])]
     for shape in listed:
         if shape.ndims is None or not (may_be_open or shape.is_fully_defined()):
             raise ValueError(f"this queue needs the {'rank' if may_be_open else 'whole shape'} of {shape} to be known")
     return listed
-
-
-def _dims(shape: TensorShape) -> Any:
-    return None if shape.ndims is None else tuple(shape.as_list())
 
 
 class _Components:
@@ -75,7 +71,8 @@ class _Components:
             leading = (None if get_default_graph().is_eager else tensors[0].op.inputs[1].spec.scalar("n"),)
         for tensor, shape in zip(tensors, self.shapes, strict=True):
             if shape.ndims is not None and not get_default_graph().is_eager:
-                tensor.set_shape([None if size is not None and size < 0 else size for size in leading + _dims(shape)])
+                sizes = (*leading, *shape.as_list())
+                tensor.set_shape([None if size is not None and size < 0 else size for size in sizes])
         if self.names:
             return dict(zip(self.names, tensors, strict=True))
         return tensors[0] if len(tensors) == 1 else tensors
@@ -94,7 +91,7 @@ class QueueBase(_Components):
     ) -> None:
         types = [dtypes_.base(dtype) for dtype in as_list(dtypes)]
         shapes = _shape_list(shapes, may_be_open=op_type == "PaddingFIFOQueueV2")
-        attrs.update(component_types=tuple(types), shapes=tuple(map(_dims, shapes or ())))
+        attrs.update(component_types=tuple(types), shapes=tuple(map(as_dims, shapes or ())))
         attrs.update(capacity=int(attrs["capacity"]), shared_name=shared_name or "")
         graph = get_default_graph()
         if twins := [other for other in graph.get_collection(_SHARED) if other[0]["shared_name"] == shared_name]:

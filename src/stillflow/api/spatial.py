@@ -58,9 +58,8 @@ class Format(NamedTuple):
         return tuple(numbers)
 
     def dilates(self, dilations: Any, strides: Any) -> bool:
-        if (dilated := set(self.each_axis(dilations, "dilations")) != {1}) and max(
-            self.each_axis(strides, "strides")
-        ) > 1:
+        dilated = set(self.each_axis(dilations, "dilations")) != {1}
+        if dilated and max(self.each_axis(strides, "strides")) > 1:
             raise ValueError("strides above 1 cannot be combined with dilations above 1")
         return dilated
 

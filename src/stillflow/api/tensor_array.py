@@ -116,9 +116,8 @@ class TensorArray(Composite):
         with op_scope(name, "TensorArrayStack", self.flow):
             stacked = apply("_StackList", self.flow, loose=self._loose)
             dims = self._element[0]
-            if (self._loose or self._length == 0) and dims_.is_known(
-                dims
-            ):  # It may have no elements to tell their shape.
+            # It may have no elements to tell their shape.
+            if (self._loose or self._length == 0) and dims_.is_known(dims):
                 stacked = arrays.reshape(stacked, [self.size(), *(dims or ())])
             return self._shaped(stacked, self._length)
 

@@ -27,6 +27,7 @@ from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops.control import lift
 
 _OPS_IN_A_GUARD = 9
+"""TensorFlow builds `initialized_value` as a branch of this many ops."""
 _serials = itertools.count()
 
 
@@ -134,7 +135,7 @@ class Variable(Operand):
         self.holds_value = graph.is_eager or graph.is_function
         if self.holds_value:
             self.is_resource = True
-            self._start(graph, initial_value, name, dtype, shape)
+            self._start_eagerly(graph, initial_value, name, dtype, shape)
             self.strategy = here.strategy
             return
         in_function = graph.scopes.block is not None and graph.scopes.block.in_order
@@ -196,7 +197,8 @@ class Variable(Operand):
             raise RuntimeError(f"the variable {self.name!r} belongs to eager mode, and has no ops to name")
         return variable_def(self, export_scope) if self.name.startswith(export_scope or "") else None
 
-    def _start(self, graph: Any, initial_value: Any, name: str | None, dtype: Any, shape: Any) -> None:
+    def _start_eagerly(self, graph: Any, initial_value: Any, name: str | None, dtype: Any, shape: Any) -> None:
+        """Takes a slot of eager mode's engine and fills it, even while a function is traced."""
         from stillflow.runtime.eager import EagerHandle
 
         if graph.is_function:
@@ -214,6 +216,7 @@ class Variable(Operand):
         self.initializer = None
 
     def _build(self, scope: str, dims: dims_.Dims, validate_shape: bool, caching_device: Any) -> None:
+        """Adds its handle, initializer and snapshot to the graph."""
         dtype = self.initial_value.spec.dtype
         self.handle = apply("VarHandleOp" if self.is_resource else "VariableV2", dtype=dtype, shape=dims, name=scope)
         self.handle._dtype = dtypes.resource if self.is_resource else dtype.ref
