@@ -9,13 +9,15 @@ import numpy as np
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes, releases
 from stillflow.core.dtypes import DType
-from stillflow.core.registry import Guard, OpDef, Rule
+from stillflow.core.registry import Guard, OpDef, Rule, lookup
 from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.ops import philox
 from stillflow.ops.common import like_first
 
 _CALLS = 110
 _PORTION = 1 << 15
+_FEW_COMPARISONS = 1024
+"""Up to here, comparing each of a row's draws with each class beats searching row by row."""
 _MIXING_KEY = np.uint64(0x02461E293EC8F720)
 
 
@@ -149,11 +151,15 @@ def _multinomial_shape(logits: Spec, samples: Spec, *, output_dtype: DType) -> S
 def _multinomial(xp: ArrayModule, stream: Array, logits: Array, samples: int, *, output_dtype: DType) -> Any:
     rows = len(logits)
     logits = xp.where(xp.isfinite(logits), logits, -xp.inf).astype(np.float64)
-    running = xp.exp(logits - logits.max(axis=1, keepdims=True)).cumsum(axis=1)
+    # A row with no finite logit sums to zero, and so gives the number of classes, as it does in TensorFlow.
+    running = xp.exp(logits - logits.max(axis=1, keepdims=True, initial=np.finfo(np.float64).min)).cumsum(axis=1)
     width, dtype = (1, np.float32) if releases.MULTINOMIAL_DRAWS_FLOAT32 else (2, np.float64)
     targets = philox.uniform(philox.words(xp, stream, width * rows * samples), dtype).reshape(rows, samples)
     targets = targets * running[:, -1:]
-    classes = (running[:, None, :] <= targets[:, :, None]).sum(axis=2).astype(output_dtype.numpy)
+    if samples * logits.shape[1] > _FEW_COMPARISONS and samples > 1:
+        classes = lookup("UpperBound").bind(xp, {"out_type": output_dtype})(running, targets)
+    else:
+        classes = (running[:, None, :] <= targets[:, :, None]).sum(axis=2).astype(output_dtype.numpy)
     return classes, width * rows * (samples + -samples % 4) * philox.BLOCKS_PER_VALUE
 
 

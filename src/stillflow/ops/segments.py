@@ -22,6 +22,7 @@ from stillflow.ops.common import (
     scatter,
     shape_of,
 )
+from stillflow.ops.shaping import zero
 
 
 def _row_dims(data: Spec, labels: Spec) -> Dims:
@@ -137,7 +138,7 @@ def _stitch_shape(*inputs: Spec) -> Spec:
 
 
 def _stitch(xp: ArrayModule, *inputs: Array) -> Array:
-    merged = np.zeros(_stitch_shape(*map(Spec.of, inputs)).shape, inputs[-1].dtype)
+    merged = np.full(_stitch_shape(*map(Spec.of, inputs)).shape, zero(inputs[-1].dtype))
     for indices, data in _halves(inputs):
         merged[indices] = data
     return merged
