@@ -44,16 +44,7 @@ def matrix_triangular_solve(
     matrix: TensorLike, rhs: TensorLike, lower: bool = True, adjoint: bool = False, name: str | None = None
 ) -> Any:
     """`matrix_solve`, reading only the lower or the upper triangle."""
-    with op_scope(name, "MatrixTriangularSolve", matrix, rhs) as scope:
-        matrix = convert(matrix, name="matrix")
-        rhs = convert(rhs, matrix.dtype, "rhs")
-        with counting(1):
-            triangle = apply("MatrixBandPart", matrix, *((-1, 0) if lower else (0, -1)))
-            if bool(lower) == bool(adjoint):
-                return matrix_solve(triangle, rhs, adjoint, scope)
-            # Pivoting would cost a lower triangle its accuracy. Reversed, it is an upper one, which needs none.
-            backward = matrix_solve(apply("ReverseV2", triangle, [-2, -1]), apply("ReverseV2", rhs, [-2]), adjoint)
-            return apply("ReverseV2", backward, [-2], name=scope)
+    return apply("MatrixTriangularSolve", matrix, rhs, lower=bool(lower), adjoint=bool(adjoint), name=name)
 
 
 @export("cholesky_solve", "linalg.cholesky_solve", "batch_cholesky_solve")

@@ -78,6 +78,8 @@ class OpDef:
     xla_kernel: Rule | None = None
     """A second body, where NumPy and XLA share no form."""
     guard: Guard | None = None
+    refuses: bool = False
+    """The host's kernel raises a ValueError for some values, where a guard would have to do its work again."""
     compiles: bool = True
     fresh: bool = False
     """The outputs never share memory with the inputs."""

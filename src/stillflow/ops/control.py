@@ -110,7 +110,7 @@ def _may_fail(op: Operation) -> bool:
     """A loop that makes no pass, as over an empty batch, must not fail for what its body would have done."""
     if op.type in _PICK_ELEMENTS or (op.type == "StridedSlice" and op.attrs["shrink_axis_mask"]):
         return op.inputs[0].spec.size is None or any(tensor.spec.value is None for tensor in op.inputs[1:])
-    return op.definition.guard_for(op.inputs) is not None
+    return op.definition.refuses or op.definition.guard_for(op.inputs) is not None
 
 
 def variable_behind(tensor: Tensor) -> Operation | None:

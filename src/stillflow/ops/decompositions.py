@@ -12,7 +12,7 @@ from stillflow.core.spec import Array, ArrayModule, Spec
 from stillflow.core.tensor import Operation, Tensor
 from stillflow.ops.common import or_zeros, shape_of
 from stillflow.ops.linalg import matrix_dims, shorter_side
-from stillflow.ops.solvers import INVERTIBLE, TYPES, adjoint, define, matmul, square, square_dims
+from stillflow.ops.solvers import NOT_INVERTIBLE, TYPES, adjoint, define, matmul, square, square_dims
 
 
 def _qr_shape(x: Spec, *, full_matrices: bool = False) -> list[Spec]:
@@ -102,10 +102,12 @@ def _lu(xp: ArrayModule, x: Array, *, output_idx_type: DType) -> list[Array]:
     from scipy.linalg import lu
 
     places, lower, upper = lu(x, check_finite=False, p_indices=True)
+    if not upper.diagonal(0, -2, -1).all():
+        raise ValueError(NOT_INVERTIBLE)
     return [np.tril(lower, -1) + upper, places.argsort().astype(output_idx_type.numpy)]
 
 
-define("Lu", "input: T", _lu_shape, _lu, None, INVERTIBLE)
+define("Lu", "input: T", _lu_shape, _lu, None, refuses=True)
 
 
 def _matrix_function(name: str, function: str) -> None:

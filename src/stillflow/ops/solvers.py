@@ -15,6 +15,9 @@ from stillflow.ops.common import swap_last_axes
 from stillflow.ops.elementwise import conj
 
 TYPES = frozenset({dtypes.float32, dtypes.float64}) | dtypes.COMPLEX
+NOT_INVERTIBLE = "Input is not invertible."
+_NOT_DEFINITE = "Cholesky decomposition was not successful: the input is not positive definite"
+_SMALL_TRIANGLE = 32
 
 
 def matmul(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -> Any:
@@ -34,21 +37,15 @@ def square(x: Spec) -> Spec:
     return Spec(x.dtype, square_dims(x))
 
 
-def define(
-    name: str, signature: str, shape: Rule, kernel: Rule, gradient: Rule | None, guard: Guard | None = None
-) -> None:
-    OpDef(name, signature, shape, kernel, gradient, TYPES, guard=guard, compiles=False, fresh=True, calls=20)
+def define(name: str, signature: str, shape: Rule, kernel: Rule, gradient: Rule | None, **options: Any) -> None:
+    OpDef(name, signature, shape, kernel, gradient, TYPES, compiles=False, fresh=True, calls=20, **options)
 
 
-def _factorable(function: Rule, complaint: str) -> Guard:
-    def holds(xp: ArrayModule, matrix: Array, *_: Array, **__: Any) -> bool:
-        try:
-            function(matrix)
-        except np.linalg.LinAlgError:
-            return False
-        return True
-
-    return Guard((0,), holds, lambda *_, **__: complaint)
+def _lapack(function: Rule, *operands: Array, complaint: str = NOT_INVERTIBLE) -> Array:
+    try:
+        return function(*operands)
+    except np.linalg.LinAlgError:
+        raise ValueError(complaint) from None
 
 
 def _lower(x: Tensor, share: float) -> Any:
@@ -77,16 +74,39 @@ def _log_determinant_gradient(op: Operation, of_sign: Tensor | None, grad: Tenso
     return [None if grad is None else grad[..., None, None] * adjoint(apply("MatrixInverse", op.inputs[0]))]
 
 
-def _solve_shape(matrix: Spec, rhs: Spec, *, adjoint: bool) -> Spec:
+def _solve_shape(matrix: Spec, rhs: Spec, **_: bool) -> Spec:
     dims = square_dims(matrix)
     return Spec(rhs.dtype, dims_.merge(dims and (*dims[:-1], None), rhs.dims))
 
 
 def _solve_gradient(op: Operation, grad: Tensor) -> list[Tensor]:
     flipped, solution = op.attrs["adjoint"], op.outputs[0]
-    of_rhs = apply("MatrixSolve", op.inputs[0], grad, adjoint=not flipped)
+    of_rhs = apply(op.type, op.inputs[0], grad, **dict(op.attrs, adjoint=not flipped))
     left, right = (solution, of_rhs) if flipped else (of_rhs, solution)
     return [-matmul(left, right, flip_b=True), of_rhs]
+
+
+def _substitute(matrix: Array, rhs: Array, lower: bool) -> Array:
+    """Solves for one half of the unknowns, and then for the other. It reads only the triangle."""
+    if (size := matrix.shape[-1]) <= _SMALL_TRIANGLE:
+        # Pivoting would cost a lower triangle its accuracy. Reversed, it is an upper one, which needs none.
+        order = slice(None, None, -1 if lower else 1)
+        return np.linalg.solve(np.triu(matrix[..., order, order]), rhs[..., order, :])[..., order, :]
+    first, second = (slice(size // 2), slice(size // 2, None))[:: 1 if lower else -1]
+    solution = np.empty(rhs.shape, rhs.dtype)
+    solution[..., first, :] = _substitute(matrix[..., first, first], rhs[..., first, :], lower)
+    rest = rhs[..., second, :] - matrix[..., second, first] @ solution[..., first, :]
+    solution[..., second, :] = _substitute(matrix[..., second, second], rest, lower)
+    return solution
+
+
+def _triangular_solve(xp: ArrayModule, matrix: Array, rhs: Array, *, lower: bool, adjoint: bool) -> Array:
+    return np.ascontiguousarray(_lapack(_substitute, matrix.mT.conj() if adjoint else matrix, rhs, lower != adjoint))
+
+
+def _triangular_solve_gradient(op: Operation, grad: Tensor) -> list[Tensor]:
+    of_matrix, of_rhs = _solve_gradient(op, grad)
+    return [apply("MatrixBandPart", of_matrix, *((-1, 0) if op.attrs["lower"] else (0, -1))), of_rhs]
 
 
 def _cholesky_gradient(op: Operation, grad: Tensor) -> list[Tensor]:
@@ -111,9 +131,7 @@ def _eigen_gradient(op: Operation, of_values: Tensor | None, of_vectors: Tensor 
     return [_lower(_symmetric(matmul(vectors, matmul(middle, vectors, flip_b=True))), 0.5)]
 
 
-INVERTIBLE = _factorable(np.linalg.inv, "Input is not invertible.")
-
-define("MatrixInverse", "input: T", square, lambda xp, x: np.linalg.inv(x), _inverse_gradient, INVERTIBLE)
+define("MatrixInverse", "input: T", square, lambda xp, x: _lapack(np.linalg.inv, x), _inverse_gradient, refuses=True)
 define(
     "MatrixDeterminant",
     "input: T",
@@ -132,17 +150,25 @@ define(
     "MatrixSolve",
     "matrix: T, rhs: T",
     _solve_shape,
-    lambda xp, matrix, rhs, *, adjoint: np.linalg.solve(matrix.mT.conj() if adjoint else matrix, rhs),
+    lambda xp, matrix, rhs, *, adjoint: _lapack(np.linalg.solve, matrix.mT.conj() if adjoint else matrix, rhs),
     _solve_gradient,
-    INVERTIBLE,
+    refuses=True,
+)
+define(
+    "MatrixTriangularSolve",
+    "matrix: T, rhs: T",
+    _solve_shape,
+    _triangular_solve,
+    _triangular_solve_gradient,
+    refuses=True,
 )
 define(
     "Cholesky",
     "input: T",
     square,
-    lambda xp, x: np.linalg.cholesky(x),
+    lambda xp, x: _lapack(np.linalg.cholesky, x, complaint=_NOT_DEFINITE),
     _cholesky_gradient,
-    _factorable(np.linalg.cholesky, "Cholesky decomposition was not successful: the input is not positive definite"),
+    refuses=True,
 )
 define(
     "SelfAdjointEigV2",
@@ -150,5 +176,5 @@ define(
     _eigen_shape,
     lambda xp, x: [part.astype(x.dtype, copy=False) for part in np.linalg.eigh(x)],
     _eigen_gradient,
-    Guard((0,), lambda xp, x: np.isfinite(np.tril(x)).all(), lambda x: "the matrix holds NaN or infinity"),
+    guard=Guard((0,), lambda xp, x: np.isfinite(np.tril(x)).all(), lambda x: "the matrix holds NaN or infinity"),
 )

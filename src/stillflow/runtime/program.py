@@ -55,7 +55,7 @@ class Step:
     def may_fail(self) -> bool:
         if region := self.region:
             return any(step.may_fail for step in region.steps)
-        return self.guard is not None or self.definition.effect or not self.settled
+        return self.guard is not None or self.definition.refuses or self.definition.effect or not self.settled
 
     @property
     def compiles(self) -> bool:

@@ -39,7 +39,6 @@ through("SpaceToBatch", "space_to_batch", "block_size")
 through("BatchToSpace", "batch_to_space", "block_size")
 through("SpaceToDepth", "space_to_depth", "block_size data_format")
 through("DepthToSpace", "depth_to_space", "block_size data_format")
-through("MatrixTriangularSolve BatchMatrixTriangularSolve", "matrix_triangular_solve", "lower adjoint")
 through(
     "BatchNormWithGlobalNormalization",
     "nn.batch_norm_with_global_normalization",

@@ -61,6 +61,7 @@ same("Cumsum Cumprod", "exclusive reverse")
 same("MatMul SparseMatMul", "transpose_a transpose_b", "MatMul")
 same("BatchMatMul BatchMatMulV2", "adj_x adj_y", "BatchMatMulV2")
 same("MatrixSolve BatchMatrixSolve", "adjoint", "MatrixSolve")
+same("MatrixTriangularSolve BatchMatrixTriangularSolve", "lower adjoint", "MatrixTriangularSolve")
 
 _WINDOW = "ksize ksizes strides rates dilations padding explicit_paddings data_format"
 for _kind in "Conv2D", "DepthwiseConv2dNative":
