@@ -69,21 +69,36 @@ def _update_rule(name: str, refs: int, calls: int) -> Callable[[Rule], Rule]:
     return define
 
 
-def _in_turn(xp: ArrayModule, update: Rule, state: Any, indices: Array, rows: Array) -> Any:
-    """Applies the rows one after another. Every copy of a row follows each update to its index."""
+def _in_turn(xp: ArrayModule, update: Rule, old: list[Array], indices: Array, rows: Array) -> list[Array]:
+    """Applies the rows of each index one after another. All its places get the last result."""
+    if not len(indices):
+        return old
+    order = xp.argsort(indices, stable=True)
+    ordered = indices[order]
+    turns = xp.arange(len(order)) - xp.searchsorted(ordered, ordered)
+    after = (_by_rounds if xp is np else _by_scan)(update, [part[order] for part in old], turns, rows[order])
+    return [part[xp.searchsorted(ordered, indices, side="right") - 1] for part in after]
 
-    def step(position: Any, state: Any) -> Any:
-        same = (indices == indices[position]).reshape((-1,) + (1,) * (rows.ndim - 1))
-        new = update([part[position] for part in state], rows[position])
-        return [xp.where(same, after, before) for after, before in zip(new, state, strict=True)]
 
-    if xp is not np and len(indices):
-        from jax import lax
-
-        return lax.fori_loop(0, len(indices), step, state)
-    for position in range(len(indices)):
-        state = step(position, state)
+def _by_rounds(update: Rule, state: list[Array], turns: Array, rows: Array) -> list[Array]:
+    """The state after each row, which goes on from the row before unless its turn is 0. Equal turns go together."""
+    for turn, places in enumerate(np.split(turns.argsort(), np.bincount(turns).cumsum()[:-1])):
+        before = places - 1 if turn else places
+        for part, new in zip(state, update([part[before] for part in state], rows[places]), strict=True):
+            part[places] = new
     return state
+
+
+def _by_scan(update: Rule, state: list[Array], turns: Array, rows: Array) -> Any:
+    """Likewise on XLA, row by row."""
+    from jax import lax
+
+    def step(before: list[Array], given: Any) -> Any:
+        own, turn, row = given
+        new = list(update([lax.select(turn > 0, *pair) for pair in zip(before, own, strict=True)], row))
+        return new, new
+
+    return lax.scan(step, [part[0] for part in state], (state, turns, rows))[1]
 
 
 @_update_rule("GradientDescent", refs=1, calls=2)

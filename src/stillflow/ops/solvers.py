@@ -81,7 +81,7 @@ def _solve_shape(matrix: Spec, rhs: Spec, **_: bool) -> Spec:
 
 def _solve_gradient(op: Operation, grad: Tensor) -> list[Tensor]:
     flipped, solution = op.attrs["adjoint"], op.outputs[0]
-    of_rhs = apply(op.type, op.inputs[0], grad, **dict(op.attrs, adjoint=not flipped))
+    of_rhs = apply(op.type, op.inputs[0], grad, name=None, **op.attrs | {"adjoint": not flipped})
     left, right = (solution, of_rhs) if flipped else (of_rhs, solution)
     return [-matmul(left, right, flip_b=True), of_rhs]
 
