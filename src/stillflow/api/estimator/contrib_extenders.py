@@ -1,20 +1,16 @@
-"""Functions that make an estimator, an optimizer or a parser's spec out of another thing."""
+"""Functions that extend an estimator or its model function."""
 
 import tempfile
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from stillflow.api.arguments import refuse
-from stillflow.api.clipping import clip_by_global_norm
 from stillflow.api.estimator import calling
 from stillflow.api.estimator.estimator import Estimator
 from stillflow.api.estimator.export_outputs import PredictOutput
 from stillflow.api.estimator.spec import EstimatorSpec, ModeKeys
-from stillflow.api.io_parse_example import FixedLenFeature
 from stillflow.api.namespace import export
 from stillflow.api.sparse.conversion import to_dense
-from stillflow.api.train.optimizer import Optimizer
-from stillflow.core import dtypes
 from stillflow.core.sparse_tensor import SparseTensor
 
 
@@ -81,94 +77,8 @@ def from_estimator(
         return from_saved_model(exported, output_key, graph=graph, config=config)
 
 
-class WrappedOptimizer(Optimizer):
-    """Leaves all the work to another optimizer."""
-
-    def __init__(self, inner: Any, name: str) -> None:
-        if not isinstance(inner, Optimizer):
-            raise TypeError(f"expected an optimizer of tf.train, not {inner!r}")
-        super().__init__(False, name)
-        self._inner: Any = inner
-
-    def compute_gradients(self, *args: Any, **kwargs: Any) -> Any:
-        return self._inner.compute_gradients(*args, **kwargs)
-
-    def apply_gradients(self, grads_and_vars: Any, global_step: Any = None, name: str | None = None) -> Any:
-        return self._inner.apply_gradients(grads_and_vars, global_step, name)
-
-    def get_slot(self, *args: Any, **kwargs: Any) -> Any:
-        return self._inner.get_slot(*args, **kwargs)
-
-    def get_slot_names(self) -> Any:
-        return self._inner.get_slot_names()
-
-    def variables(self) -> Any:
-        return self._inner.variables()
-
-
-class _Clipping(WrappedOptimizer):
-    def __init__(self, inner: Any, clip_norm: Any) -> None:
-        super().__init__(inner, "ClipByNorm" + inner.get_name())
-        self._clip_norm = clip_norm
-
-    def apply_gradients(self, grads_and_vars: Any, global_step: Any = None, name: str | None = None) -> Any:
-        gradients, variables = zip(*grads_and_vars, strict=True)
-        clipped, _ = clip_by_global_norm(gradients, self._clip_norm)
-        return super().apply_gradients(list(zip(clipped, variables, strict=True)), global_step, name)
-
-
-@export("contrib.estimator.clip_gradients_by_norm")
-def clip_gradients_by_norm(optimizer: Optimizer, clip_norm: Any) -> Optimizer:
-    """An optimizer that clips the gradients by their global norm before it applies them."""
-    return _Clipping(optimizer, clip_norm)
-
-
 @export("contrib.estimator.replicate_model_fn")
 def replicate_model_fn(model_fn: Any, loss_reduction: Any = None, devices: Any = None) -> Any:
     """The model function, as one tower. `loss_reduction` says how to combine the losses of several."""
     refuse(devices=devices if devices and len(devices) > 1 else None)
     return model_fn
-
-
-@export("contrib.estimator.TowerOptimizer")
-class TowerOptimizer(WrappedOptimizer):
-    """The optimizer of a model with one tower."""
-
-    def __init__(self, optimizer_or_optimizer_fn: Any) -> None:
-        inner = optimizer_or_optimizer_fn() if callable(optimizer_or_optimizer_fn) else optimizer_or_optimizer_fn
-        super().__init__(inner, inner.get_name())
-
-
-@export("estimator.regressor_parse_example_spec")
-def regressor_parse_example_spec(
-    feature_columns: Any,
-    label_key: str,
-    label_dtype: Any = dtypes.float32,
-    label_default: Any = None,
-    label_dimension: int = 1,
-    weight_column: Any = None,
-) -> dict[str, Any]:
-    """What `tf.parse_example` is to read for the columns, the label and the weight."""
-    from stillflow.api.feature_column.models import make_parse_example_spec
-    from stillflow.api.feature_column.numeric import numeric_column
-
-    weights = [numeric_column(weight_column) if isinstance(weight_column, str) else weight_column]
-    spec = dict(make_parse_example_spec(feature_columns))
-    label = {label_key: FixedLenFeature((label_dimension,), label_dtype, label_default)}
-    for more in (label, {} if weight_column is None else make_parse_example_spec(weights)):
-        if taken := more.keys() & spec.keys():
-            raise ValueError(f"{min(taken)!r} cannot be a label or a weight, since it is used already")
-        spec |= more
-    return spec
-
-
-@export("estimator.classifier_parse_example_spec")
-def classifier_parse_example_spec(
-    feature_columns: Any,
-    label_key: str,
-    label_dtype: Any = dtypes.int64,
-    label_default: Any = None,
-    weight_column: Any = None,
-) -> dict[str, Any]:
-    """What `tf.parse_example` is to read for the columns, the class and the weight."""
-    return regressor_parse_example_spec(feature_columns, label_key, label_dtype, label_default, 1, weight_column)

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 from stillflow.api import constants, indexing, learn_ops, math
-from stillflow.api.estimator.contrib_extenders import clip_gradients_by_norm
 from stillflow.api.estimator.contrib_learn import LearnEstimator, joined
 from stillflow.api.estimator.contrib_learn_io import as_input_fn
 from stillflow.api.estimator.contrib_learn_spec import ModelFnOps, paths
@@ -19,6 +18,7 @@ from stillflow.api.namespace import export, named
 from stillflow.api.train import optimizers
 from stillflow.api.train.global_step import get_global_step
 from stillflow.api.train.hooks import FeedFnHook
+from stillflow.api.train.wrapped_optimizers import clip_gradients_by_norm
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from stillflow.api import contrib_summary, framework
 from stillflow.api.arguments import TensorLike, refuse
 from stillflow.api.arrays import identity
-from stillflow.api.estimator.contrib_extenders import WrappedOptimizer
 from stillflow.api.estimator.estimator import Estimator
 from stillflow.api.estimator.run_config import RunConfig
 from stillflow.api.estimator.spec import EstimatorSpec, ModeKeys
 from stillflow.api.namespace import export
 from stillflow.api.train.session_run_hook import SessionRunArgs, SessionRunHook
+from stillflow.api.train.wrapped_optimizers import WrappedOptimizer
 
 
 def _paths(module: str, name: str) -> tuple[str, ...]:

@@ -63,7 +63,7 @@ def indicator_column(categorical_column: Categorical) -> IndicatorColumn:
 def load_from(variable: Any, checkpoint: str | None, name: str | None) -> None:
     """Has the variable start from a checkpoint's tensor, if one is named."""
     if checkpoint is not None:
-        from stillflow.api.train.checkpoint_reader import init_from_checkpoint
+        from stillflow.api.train.init_from_checkpoint import init_from_checkpoint
 
         init_from_checkpoint(checkpoint, {name: variable})
 

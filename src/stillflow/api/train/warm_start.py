@@ -11,7 +11,8 @@ import numpy as np
 from stillflow.api import arrays, constants, tf_logging
 from stillflow.api.framework import GraphKeys, get_collection, init_scope
 from stillflow.api.namespace import export
-from stillflow.api.train import checkpoint_reader
+from stillflow.api.train.checkpoint_reader import load_checkpoint
+from stillflow.api.train.init_from_checkpoint import start_at, start_from, stored_value, whole_name
 from stillflow.api.variables import Variable
 from stillflow.core.apply import apply
 from stillflow.core.spec import Spec
@@ -73,7 +74,7 @@ def _chosen(wanted: Any) -> dict[str, list[Variable]]:
         raise ValueError(f"vars_to_warm_start must be a pattern, or a list of patterns or of variables: {wanted!r}")
     grouped: dict[str, dict[int, Variable]] = {}
     for variable in found:
-        grouped.setdefault(checkpoint_reader.whole_name(variable), {})[id(variable)] = variable
+        grouped.setdefault(whole_name(variable), {})[id(variable)] = variable
     return {name: list(parts.values()) for name, parts in grouped.items()}
 
 
@@ -94,7 +95,7 @@ def _remap(checkpoint: Any, key: str, parts: list[Variable], info: VocabInfo) ->
     old_words, words = _words(info.old_vocab, info.old_vocab_size), _words(info.new_vocab, info.new_vocab_size)
     if len(words) + info.num_oov_buckets != shape[axis]:
         raise ValueError(f"{len(words)} words and {info.num_oov_buckets} buckets do not fit {key}, of shape {shape}")
-    stored = checkpoint_reader.load_checkpoint(checkpoint).get_variable_to_shape_map().get(key)
+    stored = load_checkpoint(checkpoint).get_variable_to_shape_map().get(key)
     if (
         not stored
         or stored[axis] < len(old_words)
@@ -110,13 +111,11 @@ def _remap(checkpoint: Any, key: str, parts: list[Variable], info: VocabInfo) ->
         fresh = (
             info.backup_initializer(shape, dtype=dtype) if info.backup_initializer else constants.zeros(shape, dtype)
         )
-        both = arrays.concat([checkpoint_reader.stored_value(checkpoint, key, Spec(dtype, tuple(stored))), fresh], axis)
+        both = arrays.concat([stored_value(checkpoint, key, Spec(dtype, tuple(stored))), fresh], axis)
         whole = apply("GatherV2", both, places, axis)
         for part in parts:
             piece = part._save_slice_info
-            checkpoint_reader.start_at(
-                part, apply("Slice", whole, piece.var_offset, piece.var_shape) if piece else whole
-            )
+            start_at(part, apply("Slice", whole, piece.var_offset, piece.var_shape) if piece else whole)
 
 
 @export("train.warm_start")
@@ -139,4 +138,4 @@ def warm_start(
             _remap(ckpt_to_initialize_from, earlier_names.get(name, name), parts, vocabularies[name])
         elif vars_to_warm_start:
             plain += [(earlier_names.get(name, name), part) for part in parts]
-    checkpoint_reader.start_from(ckpt_to_initialize_from, plain)
+    start_from(ckpt_to_initialize_from, plain)
