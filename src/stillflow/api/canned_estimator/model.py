@@ -16,18 +16,16 @@ from stillflow.core import releases
 from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.core.tensor import Tensor
 
-_OPTIMIZERS = {"Adagrad": "Adagrad", "Adam": "Adam", "Ftrl": "Ftrl", "RMSProp": "RMSProp", "SGD": "GradientDescent"}
-
 
 def _optimizer(given: Any, rate: Any, front: Any) -> Any:
     """An optimizer for one graph, from an optimizer, a function that makes one, or a name."""
     if isinstance(given, str):
         if front is LEARN and given == "Momentum":
             return optimizers.MomentumOptimizer(rate, 0.9)
-        if given not in _OPTIMIZERS:
-            raise ValueError(f"the optimizer's name must be one of {list(_OPTIMIZERS)}, not {given!r}")
+        if given not in optimizers.BY_NAME:
+            raise ValueError(f"the optimizer's name must be one of {list(optimizers.BY_NAME)}, not {given!r}")
         if front is not V2:
-            return getattr(optimizers, f"{_OPTIMIZERS[given]}Optimizer")(rate)
+            return optimizers.BY_NAME[given](rate)
         kind = getattr(namespace.module("compat.v2.keras.optimizers"), given.replace("Prop", "prop"))
         return kind() if rate is None else kind(rate)
     if callable(given):
@@ -53,8 +51,8 @@ class Model(NamedTuple):
     """A step of training adds one to the global step for each part, as contrib.learn's combined models do."""
 
     @property
-    def _is_plain(self) -> bool:
-        """The first combined regressor has no partitioner and no variables for its rates, and counts a step once."""
+    def _is_early_regressor(self) -> bool:
+        """The first releases' combined one has no partitioner or variables for its rates, and counts a step once."""
         regresses = getattr(self.head, "loss_type", None) == "squared_loss"
         return self.is_combined and regresses and not releases.LEARN_COMBINES_IN_A_MODEL_FN
 
@@ -68,7 +66,7 @@ class Model(NamedTuple):
         for part in self.parts:
             with variable_scope(
                 part.name,
-                partitioner=None if self._is_plain else part.partitioner(),
+                partitioner=None if self._is_early_regressor else part.partitioner(),
                 auxiliary_name_scope=front is not V2,
             ) as scope:
                 logits.append(part.logits(features, self.head.logits_dimension, mode))
@@ -96,12 +94,13 @@ class Model(NamedTuple):
 
     def _train_op(self, loss: Tensor, features: Any, labels: Any) -> Any:
         global_step = get_or_create_global_step()
-        counts = len(self.parts) == 1 or (self.counts_each_part and not self._is_plain)
+        counts = len(self.parts) == 1 or (self.counts_each_part and not self._is_early_regressor)
         steps, counted = [], False
         for part in self.parts:
             with contextlib.ExitStack() as stack:
                 rate: Any = part.rate(not self.is_combined)
-                if part.front is LEARN and (self.is_combined or isinstance(part, Network)) and not self._is_plain:
+                keeps_its_rate = part.front is LEARN and (self.is_combined or isinstance(part, Network))
+                if keeps_its_rate and not self._is_early_regressor:
                     stack.enter_context(variable_scope(part.name))
                     rate = get_variable("learning_rate", [], initializer=initializers.Constant(rate), trainable=False)
                     if releases.SLOTS_FOLLOW_THE_NAME_SCOPE:

@@ -91,16 +91,14 @@ class Experiment:
         if not isinstance(estimator, Engine):
             raise ValueError(f"estimator must be an Estimator, not {estimator!r}")
         refuse(checkpoint_and_export=checkpoint_and_export or None)
-        refuse(
-            **{"eval_metrics": eval_metrics} if isinstance(estimator, Estimator) else {"listeners": saving_listeners}
-        )
+        if isinstance(estimator, Estimator):
+            refuse(eval_metrics=eval_metrics)
+        else:
+            refuse(saving_listeners=saving_listeners)
         self.estimator: Any = estimator
         self.eval_metrics, self.train_steps, self.eval_steps = eval_metrics, train_steps, eval_steps
-        self._train_input_fn, self._monitors, self._listeners = (
-            train_input_fn,
-            [*(train_monitors or ())],
-            saving_listeners,
-        )
+        self._train_input_fn, self._listeners = train_input_fn, saving_listeners
+        self._monitors = list(train_monitors or ())
         self._evaluation = {"input_fn": eval_input_fn, "hooks": eval_hooks}
         self._evaluation |= {"metrics": eval_metrics} if eval_metrics else {}
         self._frequency, self._local_frequency = min_eval_frequency, local_eval_frequency

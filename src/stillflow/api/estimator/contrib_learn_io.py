@@ -146,12 +146,11 @@ def generator_input_fn(
 @export(*paths("estimators.estimator", "infer_real_valued_columns_from_input_fn"))
 def infer_real_valued_columns_from_input_fn(input_fn: Callable[[], Any]) -> list[Any]:
     """A real-valued column for each feature that the function gives."""
-    from stillflow.api.feature_column.contrib_layers_columns import real_valued_column
+    from stillflow.api.feature_column.contrib_layers_models import infer_real_valued_columns
 
     with Graph().as_default():
         features = found[0] if isinstance(found := input_fn(), tuple) else found
-    named = features if isinstance(features, Mapping) else {"": features}
-    return [real_valued_column(key, x.shape[1:].num_elements(), dtype=x.dtype) for key, x in named.items()]
+    return infer_real_valued_columns(features)
 
 
 @export(*paths("estimators.estimator", "infer_real_valued_columns_from_input"))

@@ -12,7 +12,7 @@ from stillflow.api.namespace import export
 from stillflow.api.summary_file_writer import FileWriter, FileWriterCache
 from stillflow.api.train.global_step import get_global_step
 from stillflow.api.train.hooks import NanLossDuringTrainingError
-from stillflow.api.train.session_run_hook import SessionRunArgs, SessionRunHook
+from stillflow.api.train.session_run_hook import SessionRunArgs, SessionRunHook, tensor_in
 from stillflow.core.graph import get_default_graph
 
 
@@ -275,7 +275,7 @@ class RunHookAdapterForMonitors(SessionRunHook):
         if self._step is None:
             self._step = int(run_context.session.run(self._counter)) + 1
         self._asked = [item for monitor in self._monitors for item in monitor.step_begin(self._step) or ()]
-        return SessionRunArgs([self._graph.as_graph_element(_tensor_name(item)) for item in self._asked])
+        return SessionRunArgs([tensor_in(self._graph, item) for item in self._asked])
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         outputs = dict(zip(self._asked, run_values.results, strict=True))
@@ -289,10 +289,6 @@ class RunHookAdapterForMonitors(SessionRunHook):
     def end(self, session: Any) -> None:
         for monitor in self._monitors:
             monitor.end(session) if "session" in calling.declared(monitor.end) else monitor.end()
-
-
-def _tensor_name(item: Any) -> Any:
-    return f"{item}:0" if isinstance(item, str) and ":" not in item else item
 
 
 @export(*(f"contrib.learn.{home}monitors.replace_monitors_with_hooks" for home in ("", "python.learn.")))

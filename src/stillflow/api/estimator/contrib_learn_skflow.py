@@ -22,14 +22,6 @@ from stillflow.api.train.wrapped_optimizers import clip_gradients_by_norm
 from stillflow.core import dtypes
 from stillflow.core.apply import apply
 
-_OPTIMIZERS: dict[str, Any] = {
-    "SGD": optimizers.GradientDescentOptimizer,
-    "Adagrad": optimizers.AdagradOptimizer,
-    "Adam": optimizers.AdamOptimizer,
-    "Ftrl": optimizers.FtrlOptimizer,
-    "RMSProp": optimizers.RMSPropOptimizer,
-}
-
 
 @export(*paths("estimators.base", "TensorFlowEstimator"))
 class TensorFlowEstimator(LearnEstimator):
@@ -49,8 +41,8 @@ class TensorFlowEstimator(LearnEstimator):
         config: Any = None,
         verbose: int = 1,  # tf.logging decides what is shown.
     ) -> None:
-        if isinstance(optimizer, str) and optimizer not in _OPTIMIZERS:
-            raise ValueError(f"there is no optimizer {optimizer!r}, only {list(_OPTIMIZERS)}")
+        if isinstance(optimizer, str) and optimizer not in optimizers.BY_NAME:
+            raise ValueError(f"there is no optimizer {optimizer!r}, only {list(optimizers.BY_NAME)}")
         super().__init__(self._build, getattr(config, "model_dir", None) or tempfile.mkdtemp(), config)
         self._network, self.n_classes, self.batch_size, self.steps = model_fn, n_classes, batch_size, steps
         self.optimizer, self.learning_rate, self.clip_gradients = optimizer, learning_rate, clip_gradients
@@ -76,7 +68,7 @@ class TensorFlowEstimator(LearnEstimator):
 
     def _optimizer(self) -> Any:
         rate = self.learning_rate(get_global_step()) if callable(self.learning_rate) else self.learning_rate
-        kind = _OPTIMIZERS[self.optimizer] if isinstance(self.optimizer, str) else self.optimizer
+        kind = optimizers.BY_NAME[self.optimizer] if isinstance(self.optimizer, str) else self.optimizer
         optimizer = kind(rate) if callable(kind) else kind
         return clip_gradients_by_norm(optimizer, self.clip_gradients) if self.clip_gradients else optimizer
 
@@ -94,7 +86,8 @@ class TensorFlowEstimator(LearnEstimator):
     def _go_on(self, x: Any, y: Any, steps: int | None, monitors: Any) -> Self:
         if self.n_classes > 1 and not isinstance(y, Iterator):
             labels = np.asarray(y).ravel()
-            for row in np.flatnonzero(~np.isin(labels, np.arange(self.n_classes)))[:1]:
+            if not (known := np.isin(labels, np.arange(self.n_classes))).all():
+                row = known.argmin()
                 raise ValueError(f"y has {labels[row]} in row {row}, but the classes are 0 to {self.n_classes - 1}")
         return super().fit(x, y, steps=steps or self.steps, batch_size=self.batch_size, monitors=monitors)
 

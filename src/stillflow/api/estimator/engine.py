@@ -66,6 +66,7 @@ class Engine:
     """What the fronts share. A front says how to call its kind of model function."""
 
     _config_class: type[RunConfig] = RunConfig
+    _untrained_error: type[Exception] = ValueError
     _warm_start_settings: Any = None
 
     def __init__(self, model_fn: Any, model_dir: Any, config: Any, params: Any) -> None:
@@ -117,8 +118,6 @@ class Engine:
         if not (checkpoint := checkpoint or self.latest_checkpoint()):
             raise self._untrained_error(f"Couldn't find trained model at {self.model_dir}.")
         return os.fsdecode(checkpoint)
-
-    _untrained_error: type[Exception] = ValueError
 
     def _saved_step(self) -> int:
         latest = self.latest_checkpoint()

@@ -46,11 +46,11 @@ class Estimator(Engine):
             raise ValueError("input_fn gives labels, but model_fn has no parameter named labels")
         params = self._params_for(mode)
         spec = calling.call(self._model_fn, features=features, labels=labels, mode=mode, params=params, config=config)
-        if not isinstance(spec := self._plain(spec), EstimatorSpec):
+        if not isinstance(spec := self._as_estimator_spec(spec), EstimatorSpec):
             raise ValueError(f"model_fn must return an EstimatorSpec, not {spec!r}")
         return spec
 
-    def _plain(self, spec: Any) -> Any:
+    def _as_estimator_spec(self, spec: Any) -> Any:
         return spec
 
     def _evaluation(self, spec: EstimatorSpec) -> tuple[Any, dict[str, Any]]:

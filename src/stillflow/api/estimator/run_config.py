@@ -54,7 +54,8 @@ class RunConfig:
             save_checkpoints_secs = 600
         self.save_checkpoints_steps = None if save_checkpoints_steps is UNSET else save_checkpoints_steps
         self.save_checkpoints_secs = None if save_checkpoints_secs is UNSET else save_checkpoints_secs
-        self.model_dir = _environment().get("model_dir") if model_dir is None else model_dir
+        environment = _environment()
+        self.model_dir = environment.get("model_dir") if model_dir is None else model_dir
         self.tf_random_seed, self.session_config, self.device_fn = tf_random_seed, session_config, device_fn
         self.save_summary_steps, self.log_step_count_steps = save_summary_steps, log_step_count_steps
         self.keep_checkpoint_max = keep_checkpoint_max
@@ -64,7 +65,6 @@ class RunConfig:
         # These three are about reaching other processes, of which there are none.
         self.protocol, self.session_creation_timeout_secs = protocol, session_creation_timeout_secs
         self.experimental_max_worker_delay_secs = experimental_max_worker_delay_secs
-        _environment()
         self._check()
 
     @property

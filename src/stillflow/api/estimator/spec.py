@@ -70,7 +70,7 @@ def _with_default(outputs: Any) -> dict[str, ExportOutput]:
         raise TypeError(f"export_outputs must be a dictionary of ExportOutput objects, not {outputs!r}")
     if len(outputs) > 1 and DEFAULT_SIGNATURE not in outputs:
         raise ValueError(f"one of several export_outputs must have the key {DEFAULT_SIGNATURE!r}")
-    return {**dict.fromkeys([DEFAULT_SIGNATURE][: len(outputs)], next(iter(outputs.values()), None)), **outputs}
+    return {DEFAULT_SIGNATURE: next(iter(outputs.values())), **outputs} if outputs else {}
 
 
 _NEEDS = {ModeKeys.TRAIN: ("train_op", "loss"), ModeKeys.EVAL: ("loss",), ModeKeys.PREDICT: ("predictions",)}

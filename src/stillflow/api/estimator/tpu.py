@@ -145,7 +145,7 @@ class TPUEstimator(Estimator):
             put(params, "batch_size", size)
         return params
 
-    def _plain(self, spec: Any) -> Any:
+    def _as_estimator_spec(self, spec: Any) -> Any:
         return spec.as_estimator_spec() if isinstance(spec, TPUEstimatorSpec) else spec
 
 

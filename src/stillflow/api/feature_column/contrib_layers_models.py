@@ -1,13 +1,14 @@
 """What `tf.contrib.layers` builds from a set of columns."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from stillflow.api import arrays, constants
 from stillflow.api.feature_column import models
 from stillflow.api.feature_column.contrib_layers_columns import real_valued_column
 from stillflow.api.feature_column.embedding import load_from
-from stillflow.api.feature_column.inputs import Categorical, Column, Dense, Inputs
+from stillflow.api.feature_column.inputs import Categorical, Column, Dense, Inputs, check_column
 from stillflow.api.io_parse_example import VarLenFeature
 from stillflow.api.namespace import export
 from stillflow.api.partitioned_variables import parts_of
@@ -26,8 +27,7 @@ def check_feature_columns(feature_columns: Any) -> None:
         raise ValueError("feature_columns must be a list or a set, and not a dictionary")
     seen = set()
     for column in feature_columns:
-        if not isinstance(column, Column):
-            raise ValueError(f"feature_columns must hold columns, and {column!r} is not one")
+        check_column(column)
         if column in seen:
             raise ValueError(f"the column {column.name!r} is among the feature columns twice")
         seen.add(column)
@@ -137,7 +137,7 @@ def make_place_holder_tensors_for_base_features(feature_columns: Any) -> dict[st
 def infer_real_valued_columns(features: Any) -> list[Column]:
     """A column for each dense feature. A lone tensor is the feature named ""."""
     columns = []
-    for key, x in (features if isinstance(features, dict) else {"": features}).items():
+    for key, x in (features if isinstance(features, Mapping) else {"": features}).items():
         if isinstance(x, SparseTensor):
             raise ValueError(f"no column can be inferred for the sparse feature {key!r}")
         columns.append(real_valued_column(key, math.prod(x.get_shape().as_list()[1:]), dtype=x.dtype.base_dtype))

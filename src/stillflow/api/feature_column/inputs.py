@@ -203,6 +203,11 @@ def _batched(key: str, x: Any) -> Any:
     return SparseTensor(arrays.pad(x.indices, [[0, 0], [0, 1]])[:, :axes], x.values, join(x.dense_shape, [1])[:axes])
 
 
+def check_column(column: Any) -> None:
+    if not isinstance(column, Column):
+        raise ValueError(f"feature_columns must hold columns, and {column!r} is not one")
+
+
 def ordered(columns: Any) -> list[Any]:
     """The columns by name, which is the order of their outputs."""
     if isinstance(columns, Mapping):
@@ -211,8 +216,7 @@ def ordered(columns: Any) -> list[Any]:
     if not listed:
         raise ValueError("feature_columns must not be empty")
     for column in listed:
-        if not isinstance(column, Column):
-            raise ValueError(f"feature_columns must hold columns, and {column!r} is not one")
+        check_column(column)
     listed.sort(key=lambda column: column.name)
     for first, second in itertools.pairwise(listed):
         if first.name == second.name:

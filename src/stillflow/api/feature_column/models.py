@@ -3,7 +3,7 @@
 from typing import Any
 
 from stillflow.api import arrays, initializers, linalg, math, nn
-from stillflow.api.feature_column.inputs import Categorical, Column, Dense, Inputs, NewVariable, ordered
+from stillflow.api.feature_column.inputs import Categorical, Column, Dense, Inputs, NewVariable, check_column, ordered
 from stillflow.api.framework import GraphKeys
 from stillflow.api.namespace import export
 from stillflow.api.partitioned_variables import parts_of
@@ -120,8 +120,7 @@ def make_parse_example_spec(feature_columns: Any) -> dict[str, Any]:
     """The features that `parse_example` must give for these columns."""
     specs: dict[str, Any] = {}
     for column in feature_columns:
-        if not isinstance(column, Column):
-            raise ValueError(f"feature_columns must hold columns, and {column!r} is not one")
+        check_column(column)
         for key, spec in column.parse_example_spec.items():
             if specs.setdefault(key, spec) != spec:
                 raise ValueError(f"the columns disagree about the feature {key!r}: {specs[key]} or {spec}")

@@ -19,6 +19,7 @@ from stillflow.api.train.session_run_hook import (
     SessionRunValues,
     StepHook,
     hook_paths,
+    tensor_in,
 )
 from stillflow.core.graph import get_default_graph
 
@@ -114,10 +115,7 @@ class LoggingTensorHook(SessionRunHook):
         self._timer.reset()
         self._iter_count = 0
         graph = get_default_graph()
-        self._current_tensors = {
-            tag: graph.as_graph_element(f"{item}:0" if isinstance(item, str) and ":" not in item else item)
-            for tag, item in self._tensors.items()
-        }
+        self._current_tensors = {tag: tensor_in(graph, item) for tag, item in self._tensors.items()}
 
     def before_run(self, run_context: SessionRunContext) -> SessionRunArgs | None:
         self._should_trigger = not self._only_at_end and self._timer.should_trigger_for_step(self._iter_count)

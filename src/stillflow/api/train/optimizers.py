@@ -1,6 +1,6 @@
 """The optimizers of `tf.train`. Their arithmetic is in `stillflow.ops.optimizers`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from stillflow.api import framework, math
@@ -315,3 +315,13 @@ class FtrlOptimizer(_Fused):
 
     def _slot_label(self, slot: str) -> str:
         return self._labels[slot] or self._name
+
+
+BY_NAME: dict[str, Callable[[TensorLike], Optimizer]] = {
+    "Adagrad": AdagradOptimizer,
+    "Adam": AdamOptimizer,
+    "Ftrl": FtrlOptimizer,
+    "RMSProp": RMSPropOptimizer,
+    "SGD": GradientDescentOptimizer,
+}
+"""The names that estimators take. Each makes an optimizer from a learning rate."""

@@ -16,6 +16,11 @@ def hook_paths(name: str) -> tuple[str, str]:
     return f"train.{name}", f"estimator.{name}"
 
 
+def tensor_in(graph: Graph, item: Any) -> Any:
+    """What a hook or a monitor is to watch. The name of an op stands for its first output."""
+    return graph.as_graph_element(f"{item}:0" if isinstance(item, str) and ":" not in item else item)
+
+
 @export(*hook_paths("SessionRunArgs"))
 class SessionRunArgs(NamedTuple):
     """Fetches, feeds and options: those of a run, or those that a hook adds to it."""

@@ -1,6 +1,5 @@
 """Starting a model's variables from another model's checkpoint, whose vocabularies may differ."""
 
-import codecs
 import collections
 import os
 from collections.abc import Mapping
@@ -17,6 +16,7 @@ from stillflow.api.variables import Variable
 from stillflow.core.apply import apply
 from stillflow.core.spec import Spec
 from stillflow.formats import files, saved_models
+from stillflow.formats.vocabularies import _lines
 
 
 @export("train.VocabInfo", "estimator.VocabInfo")
@@ -78,21 +78,13 @@ def _chosen(wanted: Any) -> dict[str, list[Variable]]:
     return {name: list(parts.values()) for name, parts in grouped.items()}
 
 
-def _words(path: Any, count: int) -> list[bytes]:
-    words = [line.removesuffix(b"\r") for line in files.read(path).removeprefix(codecs.BOM_UTF8).split(b"\n")]
-    words = words if words[-1] else words[:-1]
-    if count > len(words):
-        raise ValueError(f"{path} has {len(words)} words, and not {count}")
-    return words if count < 0 else words[:count]
-
-
 def _remap(checkpoint: Any, key: str, parts: list[Variable], info: VocabInfo) -> None:
     """Words that both vocabularies have keep their weights. The others, and the buckets, get initial ones."""
     if info.axis not in (0, 1):
         raise ValueError(f"a vocabulary's axis must be 0 or 1, not {info.axis!r}")
     axis, first = info.axis, parts[0]
     shape: Any = list(first._save_slice_info.full_shape) if first._save_slice_info else first.shape.as_list()
-    old_words, words = _words(info.old_vocab, info.old_vocab_size), _words(info.new_vocab, info.new_vocab_size)
+    old_words, words = _lines(info.old_vocab, info.old_vocab_size), _lines(info.new_vocab, info.new_vocab_size)
     if len(words) + info.num_oov_buckets != shape[axis]:
         raise ValueError(f"{len(words)} words and {info.num_oov_buckets} buckets do not fit {key}, of shape {shape}")
     stored = load_checkpoint(checkpoint).get_variable_to_shape_map().get(key)
