@@ -139,3 +139,16 @@ def test_a_cluster_with_tasks_in_other_processes_is_refused(monkeypatch):
     for use in server.join, lambda: tf.Session(server.target):
         with pytest.raises(NotImplementedError, match=r"within one process.*/job:worker/task:0"):
             use()
+
+
+def test_a_step_that_is_only_a_tensor_is_counted_or_refused():
+    with tf.Graph().as_default() as source:
+        tf.Variable(0, name="step")
+    with tf.Graph().as_default(), tf.Session() as session:
+        (step,) = tf.import_graph_def(source.as_graph_def(), return_elements=["step:0"])
+        optimizer, weight = tf.train.GradientDescentOptimizer(0.1), tf.Variable(1.0)
+        session.run([weight.initializer, "import/step/Assign"])
+        session.run(optimizer.minimize(weight**2, step))
+        assert session.run(step) == 1
+        with pytest.raises(TypeError, match="global_step must be a variable"):
+            optimizer.minimize(weight**2, step + 0)

@@ -12,7 +12,7 @@ from stillflow.api.train.steps import constrained, label, present_gradients, sum
 from stillflow.api.variable_scope import get_variable_scope
 from stillflow.api.variables import Variable, scoped
 from stillflow.core import releases
-from stillflow.core.apply import convert
+from stillflow.core.apply import apply, convert
 from stillflow.core.graph import Graph, get_default_graph, get_real_graph, graph_of, op_scope
 from stillflow.core.indexed_slices import IndexedSlices
 from stillflow.core.tensor import Tensor
@@ -51,6 +51,13 @@ def filled_like(primary: Variable | Tensor, value: float = 0) -> Callable[[], Te
         return constants.fill(shape, convert(value, primary.dtype)) if value else constants.zeros(shape, primary.dtype)
 
     return make
+
+
+def _counter(step: Tensor) -> Any:
+    """The variable of a step that was looked up by name. In a graph imported without collections there is none."""
+    if not step.is_handle:
+        raise TypeError(f"global_step must be a variable, and {step!r} is not one")
+    return step if step.op.variable is None else step.op.variable
 
 
 @export("train.Optimizer")
@@ -127,8 +134,7 @@ class Optimizer:
     ) -> Any:
         """An op that applies the gradients, and then adds 1 to `global_step`."""
         grads, variables = present_gradients(grads_and_vars)
-        # A step that was looked up by name is the variable's tensor.
-        counter = global_step.op.variable if isinstance(global_step, Tensor) else global_step
+        counter = _counter(global_step) if isinstance(global_step, Tensor) else global_step
         graph = graph_of(variables)
         if graph.is_eager:
             self._step_eagerly(variables, grads)
@@ -143,7 +149,10 @@ class Optimizer:
                 done = self._step(variables, grads, scope if counter is None else "update")
                 if counter is not None:
                     with graph.control_dependencies([done]):
-                        done = counter.assign_add(1, name=scope, read_value=False)
+                        if isinstance(counter, Tensor):
+                            done = apply("AssignAdd", counter, 1, name=scope)
+                        else:
+                            done = counter.assign_add(1, name=scope, read_value=False)
         op = done.op if isinstance(done, Tensor) else done
         if not graph.is_function:
             graph.add_to_collection(framework.GraphKeys.TRAIN_OP, op)
