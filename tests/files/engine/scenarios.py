@@ -302,7 +302,7 @@ def fits_arrays(tf, folder):
         "new": learn.MetricSpec(tf.metrics.recall, "classes"),
         "old": learn.MetricSpec(tf.contrib.metrics.streaming_precision, "classes"),
     }
-    bare = {("bare", "classes"): tf.contrib.metrics.streaming_accuracy}
+    bare = {("bare", "classes"): tf.contrib.metrics.streaming_accuracy, ("swapped", "classes"): tf.metrics.recall}
     results = model.evaluate(X, Y, batch_size=4, steps=10, metrics=metrics), model.evaluate(X, Y, metrics=bare)
     constant = list(model.predict(input_fn=lambda: tf.constant(X[:2]), outputs=["classes"]))
     predictions = list(model.predict(X, batch_size=4)), model.predict(X, as_iterable=False), constant

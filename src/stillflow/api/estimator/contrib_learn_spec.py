@@ -156,8 +156,10 @@ def metric_ops(metrics: Mapping[Any, Any], features: Any, labels: Any, predictio
     built = {}
     for key, metric in metrics.items():
         name, prediction_key = key if isinstance(key, tuple) else (key, None)
-        if not isinstance(metric, MetricSpec):
-            has_label = isinstance(labels, Mapping) and prediction_key in labels
-            metric = MetricSpec(metric, prediction_key, prediction_key if has_label else None)
-        built[name] = tuple(metric.create_metric_ops(features, labels, predictions))
+        if isinstance(metric, MetricSpec):
+            pair = metric.create_metric_ops(features, labels, predictions)
+        else:  # A bare function gets the predictions first, whatever it calls them.
+            label_key = prediction_key if isinstance(labels, Mapping) and prediction_key in labels else None
+            pair = metric(_picked(predictions, prediction_key, "predictions"), _picked(labels, label_key, "labels"))
+        built[name] = tuple(pair)
     return built
