@@ -56,6 +56,18 @@ def test_the_svm_names_bad_input(tmp_path, changes, complaint):
         svm(tmp_path).fit(input_fn=examples(**changes), steps=1)
 
 
+def test_the_solver_takes_no_centred_bias_and_no_joint_weights(tmp_path):
+    def fitted(folder, column, **options):
+        solver = tf.contrib.linear_optimizer.SDCAOptimizer("id")
+        model = tf.contrib.learn.LinearRegressor([column], tmp_path / folder, optimizer=solver, **options)
+        return model.fit(input_fn=examples(), steps=5).evaluate(input_fn=examples(), steps=1)
+
+    numbers = tf.contrib.layers.real_valued_column("x", 4)
+    assert fitted("centred", numbers, enable_centered_bias=True) == fitted("plain", numbers)
+    with pytest.raises(ValueError, match="joint weights"):
+        fitted("joint", tf.contrib.layers.sparse_column_with_hash_bucket("id", 9), _joint_weights=True)
+
+
 def hparams(**options):
     settings = {"num_trees": 5, "num_classes": 3, "num_features": 4} | options
     return tf.contrib.tensor_forest.python.tensor_forest.ForestHParams(**settings).fill()

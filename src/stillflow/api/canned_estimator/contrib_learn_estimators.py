@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from stillflow.api import tf_logging
 from stillflow.api.canned_estimator import contrib_learn_heads as heads
 from stillflow.api.canned_estimator.constructors import Arguments, estimator_class, parts_of
 from stillflow.api.canned_estimator.model import Model
@@ -132,6 +133,9 @@ class _CombinedWeights:
 def model_of(body: str, given: Arguments) -> Model:
     """The model function for a constructor's arguments."""
     options = {name: given.get(name) for name in ("weight_column_name", "enable_centered_bias")}
+    if options["enable_centered_bias"] and hasattr(given.get("optimizer"), "get_train_step"):
+        tf_logging.warning("SDCAOptimizer fits the whole bias itself, so the model gets no centred one.")
+        options["enable_centered_bias"] = False
     if "head" in given:
         head = given["head"]
         if options["weight_column_name"] not in (None, head.weight_column_name):

@@ -34,7 +34,7 @@ class LearnHead:
     def __init__(self, task: Head, label_name: Any, weight_column_name: Any, centred: bool, head_name: Any) -> None:
         self._task: Any = task
         self.logits_dimension, self.head_name = task.logits_dimension, head_name
-        self.label_name, self.weight_column_name, self._is_centred = label_name, weight_column_name, centred
+        self.label_name, self.weight_column_name, self.is_centred = label_name, weight_column_name, centred
 
     def _labels(self, labels: Any, logits: Tensor) -> Any:
         return self._task.processed_labels(labels, logits)
@@ -79,7 +79,7 @@ class LearnHead:
                     labels[self.label_name] if isinstance(labels, Mapping) and self.label_name else labels, logits
                 )
                 weights = example_weights(features, self.weight_column_name, logits)
-            if self._is_centred:
+            if self.is_centred:
                 logits += self._centred_bias((labels, logits, weights) if mode == ModeKeys.TRAIN else None)
             predictions = self._predictions(logits)
             outputs = {self.head_name: (self._problem, self._served(predictions))}

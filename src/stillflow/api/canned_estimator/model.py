@@ -126,6 +126,8 @@ class Model(NamedTuple):
         part = self.parts[0]
         if not isinstance(part, Linear) or self.is_combined or self.head.logits_dimension != 1:
             raise ValueError("SDCAOptimizer trains linear models with one output, and no others")
+        if part.is_joint or self.head.is_centred:
+            raise ValueError("SDCAOptimizer trains neither joint weights nor a centred bias")
         return optimizer.get_train_step(
             part.variables, self.head.weight_column_name, self.head.loss_type, features, labels, global_step
         )[1]
