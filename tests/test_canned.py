@@ -117,6 +117,34 @@ def test_contrib_learn_takes_arrays_and_shows_its_weights(tmp_path):
     np.testing.assert_allclose(list(line.predict_scores(models.X)), models.X @ line.weights_[:, 0] + line.bias(), 1e-5)
 
 
+@pytest.mark.parametrize("has_table", [False, True])
+def test_a_folder_that_calls_the_unnamed_column_column_trains_on(has_table, tmp_path):
+    def model(name, folder):
+        def features(x, y):
+            if has_table:  # Its saver then restores by running ops.
+                tf.contrib.lookup.MutableHashTable(tf.string, tf.int64, -1)
+            return {name: x}, y
+
+        columns = [tf.contrib.layers.real_valued_column(name, 2)]
+        return tf.contrib.learn.LinearClassifier(columns, str(tmp_path / folder), feature_engineering_fn=features)
+
+    x, y = models.X, np.array(models.TWO)
+    before = model("column", "earlier").fit(x, y, steps=2).weights_
+    with tf.Graph().as_default(), tf.Session() as session:
+        weights = tf.get_variable("linear//weight", [2, 1])
+        for ignore_missing in False, True:
+            session.run(
+                *tf.contrib.framework.assign_from_checkpoint(
+                    tmp_path / "earlier/model.ckpt-2", [weights], ignore_missing
+                )
+            )
+            np.testing.assert_array_equal(session.run(weights), before)
+            session.run(weights.initializer)
+    resumed, unbroken = model("", "earlier").fit(x, y, steps=2), model("", "fresh").fit(x, y, steps=4)
+    assert resumed.get_variable_names() == unbroken.get_variable_names()
+    np.testing.assert_allclose(resumed.weights_, unbroken.get_variable_value("linear//weight"), 1e-5)
+
+
 def test_a_logistic_regressor_adds_the_metrics_of_two_classes(tmp_path):
     def model_fn(features, labels, mode):
         scores = tf.constant([0.1, 0.9, 0.4, 0.2, 0.8])

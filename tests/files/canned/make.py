@@ -16,7 +16,15 @@ from harness import plain  # noqa: E402
 
 RELEASE = ".".join(tf.__version__.split(".")[:2])
 CORE = ["linear", "dnn", "combined", "words", "pairs", "only_wide", "baseline", "flags", "counts", "shares"]
-LEARN = ["learn_combined", "learn_dnn", "learn_linear", "learn_numbers", "learn_centred", "learn_hinge"]
+LEARN = [
+    "learn_combined",
+    "learn_dnn",
+    "learn_linear",
+    "learn_numbers",
+    "learn_centred",
+    "learn_hinge",
+    "learn_unnamed",
+]
 NAMES = {
     "1.15": CORE + LEARN,
     "2.0": ["linear", "dnn", "combined", "words"],
@@ -24,7 +32,7 @@ NAMES = {
     "1.0": ["learn_combined", "learn_numbers"],
 }
 # Networks start at random, so their folders are where a comparison starts.
-KEPT = ["linear", "dnn", "combined", "learn_combined", "learn_dnn", "learn_both_numbers"]
+KEPT = ["linear", "dnn", "combined", "learn_combined", "learn_dnn", "learn_both_numbers", "learn_unnamed"]
 
 with (HERE / (RELEASE + ".jsonl")).open("w") as records:
     for name in NAMES[RELEASE]:

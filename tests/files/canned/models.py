@@ -52,6 +52,11 @@ def core(tf):
     }
 
 
+def lone(features, labels):
+    """One tensor, as `fit(x, y)` gives."""
+    return features["x"], labels
+
+
 def learn(tf):
     e, f = tf.contrib.learn, tf.contrib.layers
     x, c = f.real_valued_column("x", 2), f.sparse_column_with_hash_bucket("c", 5)
@@ -77,6 +82,10 @@ def learn(tf):
         ),
         "learn_numbers": (lambda d: e.LinearRegressor(wide, d, "w", tf.train.ProximalAdagradOptimizer(0.1)), NUMBERS),
         "learn_centred": (lambda d: e.LinearClassifier(wide, d, 3, enable_centered_bias=True), THREE),
+        "learn_unnamed": (
+            lambda d: e.LinearClassifier([f.real_valued_column("", 2)], d, feature_engineering_fn=lone),
+            TWO,
+        ),
         "learn_hinge": (lambda d: e.LinearEstimator(wide, e.binary_svm_head(), d), TWO),
     }
 

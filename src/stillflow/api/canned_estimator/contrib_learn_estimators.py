@@ -93,7 +93,7 @@ def _values(model: LearnEstimator, pattern: str) -> dict[str, Any]:
 
 def _linear_weights(model: LearnEstimator) -> Any:
     """The weights by their names, or those of the only column."""
-    found = _values(model, r"linear/[^/]+/weights?")
+    found = _values(model, r"linear/[^/]*/weights?")
     return next(iter(found.values())) if len(found) == 1 else found
 
 

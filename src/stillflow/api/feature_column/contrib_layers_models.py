@@ -76,7 +76,7 @@ def weighted_sum_from_feature_columns(
     with variable_scope(scope, "weighted_sum_from_feature_columns"):
         for column in in_order(feature_columns):
             combiner = getattr(column, "combiner", None) or "sum"
-            term, weights = models.weighted_term(inputs, column, num_outputs, combiner, new, "weight")
+            term, (weights, *_) = models.weighted_term(inputs, column, num_outputs, combiner, new, "weight")
             if not isinstance(column, Dense):
                 load_from(weights, *(getattr(column, a, None) for a in ("ckpt_to_load_from", "tensor_name_in_ckpt")))
             terms.append(term)

@@ -66,18 +66,20 @@ def input_layer(
 
 def weighted_term(
     inputs: Inputs, column: Any, units: int, combiner: str, new: NewVariable, dense_name: str, scope: str | None = None
-) -> tuple[Any, Any]:
-    """What a column adds to a linear model, and its weights."""
+) -> tuple[Any, list[Any]]:
+    """What a column adds to a linear model, and its variables: the weights, and then any embedding."""
     if column.is_sequence:
         raise ValueError(f"the column {column.name!r} is a sequence, which a linear model cannot take")
-    with variable_scope(scope, column.scope_name or "column"):
+    with variable_scope(scope, column.scope_name):
         if isinstance(column, Categorical):
             weights = new("weights", [column.num_buckets, units])
             term = embed(weights, inputs.entries(column), combiner)
             term.set_shape([None, units])
-            return term, weights
+            return term, [weights]
         weights = new(dense_name, [column.width_in(inputs), units])
-        return linalg.matmul(column.matrix(inputs, column.create(new)), weights), weights
+        embedding = column.create(new)
+        term = linalg.matmul(column.matrix(inputs, embedding), weights)
+        return term, [weights] if embedding is None else [weights, embedding]
 
 
 def _claim_name(column: Column) -> str:
@@ -104,10 +106,11 @@ def linear_model(
     names = {column: None if scope else _claim_name(column) for column in columns}
     with variable_scope(scope, "linear_model"):
         pairs = [weighted_term(inputs, c, units, sparse_combiner, new, "weights", name) for c, name in names.items()]
-        terms, weights = zip(*pairs, strict=True)
+        terms, variables = zip(*pairs, strict=True)
         bias = new("bias_weights", [units])
         if cols_to_vars is not None:
-            cols_to_vars.update(zip([*columns, "bias"], map(parts_of, [*weights, bias]), strict=True))
+            for key, found in zip([*columns, "bias"], [*variables, [bias]], strict=True):
+                cols_to_vars[key] = [part for variable in found for part in parts_of(variable)]
         return add_bias(list(terms), bias, "weighted_sum")
 
 
