@@ -23,7 +23,9 @@ def register(name: str, function: Rule | None) -> None:
 
 def overridden(definition: OpDef, name: str) -> OpDef:
     """The same op, with the gradient that has this name when it is needed."""
-    return _redirect(copy.copy(definition), name)
+    other = copy.copy(definition)
+    other.gradient_name = name
+    return _redirect(other, name)
 
 
 def _redirect(definition: OpDef, name: str) -> OpDef:

@@ -97,6 +97,8 @@ class OpDef:
     """Its gradient rule takes `IndexedSlices` as they are."""
     selective: bool = False
     """Its gradient rule also takes `wanted`, which says for each input whether its gradient is needed."""
+    gradient_name: str = ""
+    """In a copy whose gradient a program has overridden, the name that it gave."""
     lists: bool = False
     """On the host it may take or give `Rows` in place of arrays, and it is never folded."""
     calls: int = 1

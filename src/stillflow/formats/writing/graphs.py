@@ -141,6 +141,8 @@ class Writer:
                 dtype = op.inputs[position].spec.dtype
                 inputs[position] = scope.node("ReadVariableOp", inputs[position], after=after, dtype=dtype)
         op_type, attrs = op.type, {**implied_attrs(op), **op.attrs, **self.shapes(op.outputs)}
+        if op.definition.gradient_name:
+            attrs["_gradient_op_type"] = op.definition.gradient_name
         if op_type == "_Parameter":
             op_type = "Placeholder"
         elif op in self._aliases:
