@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Iterator, ValuesView
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeVar
 
 import stillflow.ops  # noqa: F401
 from stillflow.api.arguments import TensorLike, as_list
@@ -25,6 +25,8 @@ from stillflow.core.indexed_slices import IndexedSlices, IndexedSlicesValue
 from stillflow.core.operand import Symbolic
 from stillflow.core.shapes import Dimension, TensorShape
 from stillflow.core.tensor import Operation, Tensor
+
+_T = TypeVar("_T")
 
 for _name, _dtype in dtypes.BY_NAME.items():
     publish(_dtype, _name, f"dtypes.{_name}")
@@ -171,6 +173,14 @@ def get_collection(key: Any, scope: str | None = None) -> list[Any]:
 def get_collection_ref(key: Any) -> list[Any]:
     """A collection's own list."""
     return get_default_graph().get_collection_ref(key)
+
+
+def graph_state(kind: type[_T]) -> _T:
+    """The default graph's one object of this class, which is made on first use."""
+    holder: list[_T] = get_default_graph().get_collection_ref(kind)
+    if not holder:
+        holder.append(kind())
+    return holder[0]
 
 
 @export("convert_to_tensor")

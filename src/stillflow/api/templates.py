@@ -7,7 +7,8 @@ from typing import Any
 
 from stillflow.api.framework import GraphKeys, get_collection_ref
 from stillflow.api.namespace import export
-from stillflow.api.variable_scope import EagerVariableStore, VariableScope, variable_scope
+from stillflow.api.variable_scope import VariableScope, variable_scope
+from stillflow.api.variable_store import EagerVariableStore
 from stillflow.api.variables import Variable
 from stillflow.core.graph import get_default_graph
 

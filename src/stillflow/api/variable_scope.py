@@ -1,32 +1,19 @@
-"""Variables found by name: `get_variable` and its scopes."""
+"""Variable scopes, and `get_variable`, which takes its prefix and its defaults from the current one."""
 
 import contextlib
 import copy
-import enum
 import functools
-import inspect
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from stillflow.api import initializers
-from stillflow.api.framework import GraphKeys, get_collection, init_scope
-from stillflow.api.namespace import export, publish
-from stillflow.api.partitioned_variables import PartitionedVariable, PartitionInfo, piece_of, spans
+from stillflow.api.framework import GraphKeys, get_collection, graph_state
+from stillflow.api.namespace import export
+from stillflow.api.variable_store import AUTO_REUSE, find_or_make
 from stillflow.api.variables import Variable, VariableAggregation, VariableSynchronization, is_trainable
-from stillflow.core import dims as dims_
 from stillflow.core import dtypes, releases
-from stillflow.core.apply import convert
 from stillflow.core.graph import get_default_graph, graph_of
-from stillflow.core.shapes import TensorShape, as_dims
-
-
-class _ReuseMode(enum.Enum):
-    AUTO_REUSE = 1
-
-
-AUTO_REUSE = publish(_ReuseMode.AUTO_REUSE, "AUTO_REUSE")
 
 
 @export("VariableScope")
@@ -112,7 +99,6 @@ class _Position(threading.local):
     def __init__(self) -> None:
         self.scope = VariableScope(False)
         self.root = _Visits()
-        self.store: EagerVariableStore | None = None
         self.journal: list[tuple[_Visits, dict[str, Any]]] | None = None
 
     def visits(self, name: str) -> _Visits:
@@ -155,55 +141,15 @@ class _Position(threading.local):
         return leave
 
 
-class _Directory:
-    def __init__(self) -> None:
-        self.variables: dict[str, Variable] = {}
-        self.partitioned: dict[str, PartitionedVariable] = {}
-        self.position = _Position()
-
-
-def known_variables() -> dict[str, Any]:
-    """What `get_variable` has made in the default graph, by name."""
-    return _directory().variables | _directory().partitioned
-
-
-def _directory() -> _Directory:
-    holder: list[_Directory] = get_default_graph().get_collection_ref(_Directory)
-    if not holder:
-        holder.append(_Directory())
-    return holder[0]
-
-
-@export("contrib.eager.EagerVariableStore")
-class EagerVariableStore:
-    """In eager mode `get_variable` makes a new variable each time, unless one of these keeps them by name."""
-
-    def __init__(self) -> None:
-        self._variables: dict[str, Variable] = {}
-
-    @contextlib.contextmanager
-    def as_default(self) -> Iterator[None]:
-        position = _directory().position
-        outer, position.store = position.store, self
-        try:
-            yield
-        finally:
-            position.store = outer
-
-    def variables(self) -> list[Variable]:
-        return [self._variables[name] for name in sorted(self._variables)]
-
-    def trainable_variables(self) -> list[Variable]:
-        return [variable for variable in self.variables() if variable.trainable]
-
-    def non_trainable_variables(self) -> list[Variable]:
-        return [variable for variable in self.variables() if not variable.trainable]
+def current_position() -> _Position:
+    """This thread's, in the default graph."""
+    return graph_state(_Position)
 
 
 @export("get_variable_scope")
 def get_variable_scope() -> VariableScope:
     """The current variable scope."""
-    return _directory().position.scope
+    return current_position().scope
 
 
 def _nested_getter(inner: Callable[..., Any], outer: Callable[..., Any] | None) -> Callable[..., Any]:
@@ -260,7 +206,7 @@ class variable_scope(contextlib.ContextDecorator):
         with contextlib.ExitStack() as stack:
             if graph is not get_default_graph():  # A scope that is never left must not pin the default graph.
                 stack.enter_context(graph.as_default())
-            position = _directory().position
+            position = current_position()
             if isinstance(target, VariableScope):
                 scope, label = copy.copy(target), target.name.rpartition("/")[2]
             else:
@@ -329,7 +275,7 @@ def get_variable(
             dtype = dtype or scope.dtype
         if (getter := custom_getter or scope.custom_getter) and not callable(getter):
             raise ValueError(f"custom_getter must be a function, not {getter!r}")
-        return (functools.partial(getter, _get) if getter else _get)(
+        return (functools.partial(getter, find_or_make) if getter else find_or_make)(
             name=scope.qualify(name) if name else scope.name,
             shape=shape,
             dtype=dtype,
@@ -340,108 +286,6 @@ def get_variable(
             **arguments,
             **replication,
         )
-
-
-def _get(
-    name: str,
-    shape: Any = None,
-    dtype: Any = dtypes.float32,
-    initializer: Any = None,
-    regularizer: Any = None,
-    reuse: Any = None,
-    partitioner: Any = None,
-    **options: Any,
-) -> Any:
-    dims, known = as_dims(shape), _directory().partitioned
-    if name in known:
-        found = _shared(known[name], dims, dtype, reuse)
-        if partitioner and (asked := list(partitioner(shape=found.shape, dtype=found.dtype))) != found._partitions:
-            raise ValueError(f"cannot share {name} in {asked} parts, for it was made in {found._partitions}")
-        return found
-    if partitioner is None or dims == () or (reuse and name in _directory().variables):
-        return _get_whole(name, dims, dtype, initializer, regularizer, reuse, None, options)
-    if name in _directory().variables:
-        raise ValueError(f"Variable {name} already exists, in one piece")
-    if is_value := initializer is not None and not callable(initializer):
-        initializer = convert(initializer, dtype)
-        dims, dtype = dims_.merge(dims, initializer.spec.dims), initializer.dtype
-    if not callable(partitioner) or dims is None or not dims_.is_known(dims):
-        raise ValueError(f"partitioning {name} takes a function and a known shape, not {partitioner!r} and {shape}")
-    whole, parts = list(map(int, TensorShape(dims))), []
-    partitions = list(partitioner(shape=TensorShape(dims), dtype=dtypes.base(dtype)))
-    for number, (offset, sizes) in enumerate(spans(whole, partitions)):
-        own, start = (None, piece_of(initializer, offset, sizes)) if is_value else (tuple(sizes), initializer)
-        place = PartitionInfo(whole, offset)
-        parts.append(_get_whole(f"{name}/part_{number}", own, dtype, start, regularizer, reuse, place, options))
-        parts[-1]._save_slice_info = Variable.SaveSliceInfo(name, whole, offset, sizes)
-    variable = PartitionedVariable(name, TensorShape(dims), dtypes.base(dtype), parts, partitions)
-    if not parts[0].holds_value:
-        known[name] = variable
-    return variable
-
-
-def _shared(found: Any, dims: dims_.Dims, dtype: Any, reuse: Any) -> Any:
-    if not reuse:
-        first = found if isinstance(found, Variable) else next(iter(found))
-        advice = "pass reuse=True or tf.AUTO_REUSE to its scope, or start again with tf.reset_default_graph()"
-        name = found.name.partition(":")[0]
-        raise ValueError(f"Variable {name} already exists: {advice}\n  built at {first.op.origin}")
-    if not found.shape.is_compatible_with(dims) or (dtype and dtypes.base(dtype) is not found.dtype.base_dtype):
-        raise ValueError(f"cannot share {found!r} with the shape {dims_.show(dims)} and the dtype {dtype}")
-    return found
-
-
-def _get_whole(
-    name: str,
-    dims: dims_.Dims,
-    dtype: Any,
-    initializer: Any,
-    regularizer: Any,
-    reuse: Any,
-    place: PartitionInfo | None,
-    options: dict[str, Any],
-) -> Any:
-    variables = _directory().variables
-    if (graph := get_default_graph()).is_eager or graph.is_function:
-        store = _directory().position.store
-        variables, reuse = {} if store is None else store._variables, AUTO_REUSE
-    if (found := variables.get(name)) is not None:
-        return _shared(found, dims, dtype, reuse)
-    if reuse is True:
-        raise ValueError(f"Variable {name} does not exist, or was not made by tf.get_variable; try reuse=tf.AUTO_REUSE")
-    value = _initial_value(name, dims, dtype, initializer, place)
-    is_own_function = callable(initializer) and value is initializer  # It takes no dtype, and so decides that.
-    variable = variables[name] = Variable(value, name=name, dtype=None if is_own_function else dtype, **options)
-    if regularizer:
-        with init_scope(), variable.graph.name_scope(f"{name}/Regularizer/"):
-            if (loss := regularizer(variable)) is not None:
-                variable.graph.add_to_collection(GraphKeys.REGULARIZATION_LOSSES, convert(loss))
-    return variable
-
-
-def _initial_value(name: str, dims: dims_.Dims, dtype: Any, initializer: Any, place: PartitionInfo | None) -> Any:
-    if initializer is None:
-        if not dtypes.base(dtype).is_floating:
-            initializer = initializers.Zeros
-        elif releases.DEFAULT_INITIALIZER_IS_UNIT_SCALING:
-            initializer = initializers.UniformUnitScaling
-        else:
-            initializer = initializers.GlorotUniform
-    if not callable(initializer):
-        if dims is not None:
-            raise ValueError(f"variable {name} starts from a value, so it takes no shape")
-        return initializer
-    if isinstance(initializer, type):
-        initializer = initializer()
-    if dims is None and not isinstance(initializer, initializers.Initializer):
-        return initializer
-    if not dims_.is_known(dims):
-        raise ValueError(f"the shape of the new variable {name} must be fully known, but is {dims_.show(dims)}")
-    accepted = inspect.signature(initializer).parameters
-    # Initializers from before 0.11 know nothing of partitions.
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values())
-    extra = {"partition_info": place} if takes_any or "partition_info" in accepted else {}
-    return lambda: initializer(list(dims or ()), dtype=dtypes.base(dtype), **extra)
 
 
 @export("get_local_variable")

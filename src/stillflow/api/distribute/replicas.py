@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stillflow.api import arrays, constants, nest, variable_scope
+from stillflow.api import arrays, constants, nest, variable_scope, variable_store
 from stillflow.api.contrib import framework_arg_scope
 from stillflow.api.custom_gradient import custom_gradient
 from stillflow.api.distribute.context import here
@@ -217,13 +217,14 @@ class Team:
 
     def _follower(self, replica: _Replica, call: Callable[[_Replica], Any]) -> Callable[[], None]:
         """What a thread runs: the function, among the caller's scopes, and finding the variables that exist."""
-        graph, position = self.graph, variable_scope._directory().position
+        graph, position = self.graph, variable_scope.current_position()
         scope = copy.copy(position.scope)
-        vars(scope)["reuse"] = scope.reuse or variable_scope.AUTO_REUSE
+        vars(scope)["reuse"] = scope.reuse or variable_store.AUTO_REUSE
         inherited = [
             (stacks, {"graphs": list(stacks.graphs), "sessions": list(stacks.sessions)}),
             (graph.scopes, dict(vars(graph.scopes))),
-            (position, {"scope": scope, "root": copy.deepcopy(position.root), "store": position.store}),
+            (position, {"scope": scope, "root": copy.deepcopy(position.root)}),
+            (variable_store.in_use, dict(vars(variable_store.in_use))),
             (framework_arg_scope._current, dict(vars(framework_arg_scope._current))),
         ]
 

@@ -11,7 +11,7 @@ from stillflow.api.partitioned_variables import PartitionedVariable
 from stillflow.api.train.checkpoint_reader import named_or_latest
 from stillflow.api.train.saver import Saver, handles_by_name
 from stillflow.api.train.unnamed_column import as_stored, stored_name
-from stillflow.api.variable_scope import known_variables
+from stillflow.api.variable_store import known_variables
 from stillflow.api.variables import Variable, global_variables
 from stillflow.core import errors
 from stillflow.core.apply import apply
