@@ -113,6 +113,15 @@ def test_flags_choose_and_reshape_the_ends(export, out):
     close(runtime(out).run(None, {"words": inputs["words"][:1]})[0], outputs["state"][:1])
 
 
+def test_fixed_text_keeps_its_capitals(export, tmp_path):
+    mode, is_on = tf.placeholder(tf.string, [], "mode"), tf.placeholder(tf.bool, [], "is_on")
+    factor = tf.cast(tf.equal(mode, "EVAL") & is_on, tf.float32)
+    tf.multiply(tf.placeholder(tf.float32, [1], "x"), factor, name="y")
+    (path := tmp_path / "model.pb").write_bytes(tf.get_default_graph().as_graph_def().SerializeToString())
+    export(path, "--fix", "mode='EVAL'", "--fix", "is_on=true")
+    assert runtime(tmp_path / "out.onnx").run(["y"], {"x": np.float32([3])}) == [3]
+
+
 def test_a_fixed_batch_size_can_be_opened(export, out, tmp_path):
     tf.nn.softmax(tf.placeholder(tf.float32, [128, 2], "x"), name="y")
     (path := tmp_path / "model.pb").write_bytes(

@@ -10,9 +10,9 @@ from stillflow.core import dims as dims_
 
 
 def _assignment(text: str) -> tuple[str, Any]:
-    name, _, value = text.partition("=")
+    name, _, value = map(str.strip, text.partition("="))
     try:
-        return name, ast.literal_eval(value.strip().capitalize())
+        return name, ast.literal_eval(value.capitalize() if value.lower() in ("true", "false") else value)
     except (SyntaxError, ValueError):
         raise argparse.ArgumentTypeError(
             f"write NAME=VALUE, as in keep_prob=1 or training=false, not {text!r}"
