@@ -147,3 +147,16 @@ def test_images_are_decoded_side_by_side_and_keep_their_order_and_errors(decoder
             else:
                 assert read().tolist() == [[[number]] * (number + 1)] * 2
     assert "tf.data" in names
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs a way to confine a process")
+def test_interleave_takes_a_dataset_for_each_core_that_it_may_use():
+    """The order is that of TensorFlow 1.15 under `taskset -c 0`."""
+    allowed = os.sched_getaffinity(0)
+    pairs = Dataset.range(3).interleave(lambda x: Dataset.from_tensors(x).repeat(2)).batch(6)
+    session = tf.Session()
+    os.sched_setaffinity(0, [min(allowed)])
+    try:
+        assert session.run(pairs.make_one_shot_iterator().get_next()).tolist() == [0, 0, 1, 1, 2, 2]
+    finally:
+        os.sched_setaffinity(0, allowed)

@@ -135,11 +135,13 @@ KMEANS_GIVES_ITS_CENTERS = Behaviour(first=(1, 4), last=(1, 4))
 PREDICTIONS_ARE_ITERABLE = Behaviour(first=(0, 12))
 FLAGS_ARE_READ_BY_ARGPARSE = Behaviour(last=(1, 4))
 SHUFFLE_FILLS_FROM_THE_BACK = Behaviour(last=(1, 5))
+SHUFFLE_REOPENS_ITS_INPUT = Behaviour(first=(1, 6))
+ENDLESS_REPEAT_OPENS_ITS_INPUT_LATE = Behaviour(last=(1, 10))
 FIXED_SHUFFLE_USES_ONE_SEED = Behaviour(last=(1, 12))
 SHUFFLES_COUNT_EPOCHS_BY_PLACE = Behaviour(first=(1, 14))
 """By where in the pipeline they are read, so that two branches which read one shuffle get the same order."""
 STAGES_MERGE = Behaviour(first=(1, 13))
-"""A dataset's `shuffle` with its `repeat`, and `map` with `batch`."""
+"""A dataset's `shuffle` with its `repeat`, and `map` with `batch`. Stages that change nothing are taken out."""
 LISTED_FILES_ARE_SHUFFLED = Behaviour(first=(1, 8))
 DATASET_FUNCTIONS_ARE_CONVERTED = Behaviour(first=(1, 15))
 

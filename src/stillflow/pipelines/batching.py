@@ -105,7 +105,7 @@ def stack(columns: Sequence[Array], sparse: Sequence[int]) -> list[Array]:
 
 def batch(source: Recipe, size: int, drop: bool, sparse: Sequence[int]) -> Recipe:
     def elements(run: Run) -> Stream:
-        is_merged = source.is_map and releases.STAGES_MERGE and "map_and_batch_fusion" not in run.unmerged
+        is_merged = source.is_map and releases.STAGES_MERGE and "map_and_batch_fusion" not in run.rewrites_off
         return _spoiling_batches(source.open(run), size) if is_merged else source.open(run)
 
     return _batches(Recipe(elements, source.count), size, drop, functools.partial(stack, sparse=sparse), not sparse)
@@ -159,10 +159,11 @@ def dense_to_sparse_batch(source: Recipe, size: int, shapes: list[Array]) -> Rec
 
 def sliding_batch(source: Recipe, size: int, shift: int, stride: int, sparse: Sequence[int]) -> Recipe:
     sequencing.require_positive(window_size=size, window_shift=shift, window_stride=stride)
+    collate = functools.partial(stack, sparse=sparse)
 
     def stream(run: Run) -> Stream:
-        for item in sequencing.windows(source.open(run), size, shift, stride, drop=True):
-            yield item if isinstance(item, OpError) else collated(item, functools.partial(stack, sparse=sparse))
+        windows = sequencing.windows(source.open(run), size, shift, stride, drop=True)
+        return (item if isinstance(item, OpError) else collated(item, collate) for item in windows)
 
     return Recipe(stream)
 

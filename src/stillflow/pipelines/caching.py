@@ -23,16 +23,18 @@ _SUFFIX = ".chunks"
 def _in_memory(source: Recipe) -> Recipe:
     complete: list[list[Chunk]] = []
 
-    def stream(run: Run) -> Stream:
-        if complete:
-            yield from (piece for chunk in complete[0] for piece in chunks.pieces(chunk))
-            return
+    def filling(elements: Stream) -> Stream:
         seen = []
-        for item in source.open(run):
+        for item in elements:
             if not isinstance(item, OpError):
                 seen.append(item)
             yield item
         complete[:] = [[chunks.joined(seen)] if seen else []]
+
+    def stream(run: Run) -> Stream:
+        if complete:
+            return (piece for chunk in complete[0] for piece in chunks.pieces(chunk))
+        return filling(source.open(run))
 
     return Recipe(source.open, source.count, source.whole) if source.whole else Recipe(stream, source.count)
 

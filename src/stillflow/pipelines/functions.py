@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 import re
 import threading
 from collections.abc import Iterator, Sequence
@@ -26,7 +25,7 @@ from stillflow.runtime.program import Executable
 _NAMED = ("Const", "VariableV2", "VarHandleOp")
 _DECODERS = ("DecodeJpeg", "DecodeAndCropJpeg", "DecodePng", "DecodeGif", "DecodeBmp")
 _FIRST_ROWS = 16
-_CORES = min(os.cpu_count() or 1, 8)
+_CORES = min(threads.cores(), 8)
 """Beyond these, threads that decode would mostly wait for the interpreter."""
 
 

@@ -1,16 +1,15 @@
 """The stages that call a program's functions."""
 
 import itertools
-import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from stillflow.core.errors import OpError
 from stillflow.core.spec import Array
 from stillflow.ops.resources import boxed, held
-from stillflow.pipelines import chunks, sequencing, sources
+from stillflow.pipelines import chunks, sequencing, sources, threads
 from stillflow.pipelines.chunks import Chunk, Reader, Stream, invalid
 from stillflow.pipelines.functions import Closure
 from stillflow.pipelines.recipes import Recipe, Run
@@ -18,15 +17,25 @@ from stillflow.pipelines.recipes import Recipe, Run
 
 def mapped(source: Recipe, function: Closure, calls: int = 1) -> Recipe:
     def stream(run: Run) -> Stream:
-        for item in function.side_by_side(run, source.open(run), (os.cpu_count() or 1) if calls == -1 else calls):
-            yield item if isinstance(item, OpError) else item[1]
+        results = function.side_by_side(run, source.open(run), threads.cores() if calls == -1 else calls)
+        return (item if isinstance(item, OpError) else item[1] for item in results)
 
     return Recipe(stream, source.count, is_map=True)
 
 
+def _stage(source: Recipe, stream: Callable[[Run, Stream], Stream], may_stop: bool = False) -> Recipe:
+    """For a generator, which would not open its source before it is read."""
+
+    def open_both(run: Run) -> Stream:
+        run = run.stoppable() if may_stop else run
+        return stream(run, source.open(run))
+
+    return Recipe(open_both)
+
+
 def filtered(source: Recipe, predicate: Closure) -> Recipe:
-    def stream(run: Run) -> Stream:
-        for item in predicate.results(run, source.open(run)):
+    def stream(run: Run, elements: Stream) -> Stream:
+        for item in predicate.results(run, elements):
             if isinstance(item, OpError):
                 yield item
             elif (verdicts := item[1][0]).ndim > 1 or verdicts.dtype != bool:
@@ -34,12 +43,12 @@ def filtered(source: Recipe, predicate: Closure) -> Recipe:
             elif len(kept := verdicts.nonzero()[0]):
                 yield item[0] if len(kept) == len(verdicts) else chunks.picked(item[0], kept)
 
-    return Recipe(stream)
+    return _stage(source, stream)
 
 
 def take_while(source: Recipe, predicate: Closure) -> Recipe:
-    def stream(run: Run) -> Stream:
-        for item in predicate.results(run := run.stoppable(), source.open(run)):
+    def stream(run: Run, elements: Stream) -> Stream:
+        for item in predicate.results(run, elements):
             if isinstance(item, OpError):
                 yield item
             elif item[1][0].all():
@@ -48,7 +57,7 @@ def take_while(source: Recipe, predicate: Closure) -> Recipe:
                 yield from chunks.pieces(chunks.part(item[0], 0, item[1][0].argmin()))
                 return
 
-    return Recipe(stream)
+    return _stage(source, stream, may_stop=True)
 
 
 def flattened(datasets: Recipe) -> Recipe:
@@ -75,11 +84,11 @@ def interleaved(
     With `hands_on` the next takes only the rest of that turn, once there is no dataset to fill the gap.
     If it `is_serial`, a seeded shuffle goes on from that of the dataset whose place it takes.
     """
-    length = (os.cpu_count() or 1) if cycle_length == -1 else cycle_length
+    length = threads.cores() if cycle_length == -1 else cycle_length
     sequencing.require_positive(cycle_length=length, block_length=block)
 
-    def stream(run: Run) -> Stream:
-        waiting, cycle, left = Reader(datasets.open(run)), deque[Reader | None]([None] * length), block
+    def stream(run: Run, inner: Stream) -> Stream:
+        waiting, cycle, left = Reader(inner), deque[Reader | None]([None] * length), block
         run, turns, rotations = run.stoppable(), itertools.count(), 0
 
         def following() -> Reader | None:
@@ -111,7 +120,7 @@ def interleaved(
                 cycle.rotate(-1)
                 left, rotations = block, rotations + 1
 
-    return Recipe(stream)
+    return _stage(datasets, stream)
 
 
 def interleave(
@@ -157,15 +166,10 @@ def reduce(source: Recipe, initial: list[Array], function: Closure) -> Recipe:
     return Recipe(stream, 1)
 
 
-def _keyed(source: Recipe, key: Closure, run: Run) -> Iterator[tuple[Chunk, Array] | OpError]:
-    for item in key.results(run, source.open(run)):
-        yield item if isinstance(item, OpError) else (item[0], item[1][0])
-
-
 def group_by_window(source: Recipe, key: Closure, reducer: Closure, window_size: Closure) -> Recipe:
     """Elements with one key gather until there are enough. What remains at the end goes in the order of the keys."""
 
-    def stream(run: Run) -> Stream:
+    def stream(run: Run, elements: Stream) -> Stream:
         groups, counts, sizes = dict[int, list[Chunk]](), dict[int, int](), dict[int, int]()
 
         def flush(number: int, group: list[Chunk]) -> Stream:
@@ -175,11 +179,11 @@ def group_by_window(source: Recipe, key: Closure, reducer: Closure, window_size:
             except OpError as error:
                 yield error
 
-        for item in _keyed(source, key, run):
+        for item in key.results(run, elements):
             if isinstance(item, OpError):
                 yield item
                 continue
-            (chunk, keys), full = item, []
+            chunk, keys, full = item[0], item[1][0], []
             for number in dict.fromkeys(keys.tolist()):
                 if number not in sizes:
                     sizes[number] = int(window_size.call(run, [np.array(number)])[0])
@@ -196,19 +200,19 @@ def group_by_window(source: Recipe, key: Closure, reducer: Closure, window_size:
         for number in sorted(groups):
             yield from flush(number, groups[number])
 
-    return Recipe(stream)
+    return _stage(source, stream)
 
 
 def group_by_reducer(source: Recipe, key: Closure, start: Closure, step: Closure, finish: Closure) -> Recipe:
-    def stream(run: Run) -> Stream:
+    def stream(run: Run, elements: Stream) -> Stream:
         states: dict[int, Sequence[Array]] = {}
-        for item in _keyed(source, key, run):
+        for item in key.results(run, elements):
             if isinstance(item, OpError):
                 yield item
                 continue
-            for row, number in enumerate(item[1].tolist()):
+            for row, number in enumerate(item[1][0].tolist()):
                 state = states.get(number) or start.call(run, [np.array(number)])
                 states[number] = step.call(run, [*state, *chunks.element(item[0], row)])
         yield from (chunks.single(finish.call(run, states[number])) for number in sorted(states))
 
-    return Recipe(stream)
+    return _stage(source, stream)

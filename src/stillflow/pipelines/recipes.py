@@ -29,8 +29,8 @@ class Run(NamedTuple):
     """Set once a stage decodes images or calls a program's own Python, which may leave the interpreter free."""
     shows_timing: threading.Event
     """Set once a stage has an effect or reads a variable, so that working ahead unasked could be noticed."""
-    unmerged: tuple[str, ...] = ()
-    """The options that keep stages apart which TensorFlow would merge."""
+    rewrites_off: tuple[str, ...] = ()
+    """Those of TensorFlow's rewrites of a pipeline that its options turn off."""
     may_stop: bool = False
     """A later stage may leave elements unread, so that working ahead would show in seeded random numbers."""
     branch: tuple[int, ...] = ()
@@ -53,6 +53,7 @@ class Recipe:
     """How to make a dataset's elements, any number of times."""
 
     open: Callable[[Run], Stream]
+    """Reads nothing, but opens at once the inputs that TensorFlow does: a shuffle moves on each time it is opened."""
     count: int = UNKNOWN
     whole: Chunk | None = None
     """All of the elements, if they lie in memory."""

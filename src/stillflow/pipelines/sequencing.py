@@ -1,10 +1,12 @@
 """The stages that choose among elements, or set those of several datasets side by side."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from stillflow.core import releases
 from stillflow.core.errors import OpError, OutOfRangeError
 from stillflow.ops.resources import boxed
 from stillflow.pipelines import chunks, sources
@@ -35,34 +37,48 @@ def repetitions(count: int, times: int) -> int:
 
 
 def epochs(times: int, epoch: Callable[[], Stream]) -> Stream:
-    """Endless repetition ends with an empty epoch."""
-    for _ in itertools.count() if times < 0 else range(times):
-        item = None
-        for item in epoch():
-            if isinstance(item, OutOfRangeError):
-                break
-            yield item
-        if item is None and times < 0:
-            return
+    """As in TensorFlow, an epoch is opened when one ends, even the last. Endless repetition ends with an empty one."""
+
+    def elements(stream: Stream) -> Stream:
+        for _ in itertools.count() if times < 0 else range(times):
+            item = None
+            for item in stream:
+                if isinstance(item, OutOfRangeError):
+                    break
+                yield item
+            if item is None and times < 0:
+                return
+            stream = epoch()
+
+    return elements(epoch()) if times else iter(())
 
 
 def repeat(source: Recipe, times: int) -> Recipe:
+    is_idle = times == 1 and releases.STAGES_MERGE
+
+    def late(run: Run) -> Stream:
+        yield from epochs(times, lambda: source.open(run))
+
     def stream(run: Run) -> Stream:
-        if source.repeated and "shuffle_and_repeat_fusion" not in run.unmerged:
+        if is_idle and "noop_elimination" not in run.rewrites_off:
+            return source.open(run)
+        if source.repeated and "shuffle_and_repeat_fusion" not in run.rewrites_off:
             return source.repeated(times).open(run)
+        if times < 0 and releases.ENDLESS_REPEAT_OPENS_ITS_INPUT_LATE:
+            return late(run)
         return epochs(times, lambda: source.open(run))
 
-    return Recipe(stream, repetitions(source.count, times))
+    return dataclasses.replace(source, open=stream) if is_idle else Recipe(stream, repetitions(source.count, times))
 
 
-def unmerged(source: Recipe, options: tuple[str, ...]) -> Recipe:
-    return Recipe(lambda run: source.open(run._replace(unmerged=options)), source.count)
+def without_rewrites(source: Recipe, names: tuple[str, ...]) -> Recipe:
+    return Recipe(lambda run: source.open(run._replace(rewrites_off=names)), source.count)
 
 
 def take(source: Recipe, count: int) -> Recipe:
-    def stream(run: Run) -> Stream:
+    def first(stream: Stream) -> Stream:
         left = count
-        for item in source.open(run.stoppable()) if left else ():
+        for item in stream:
             if isinstance(item, OpError):
                 yield item
                 continue
@@ -72,11 +88,12 @@ def take(source: Recipe, count: int) -> Recipe:
 
     if count < 0:
         return source
-    return Recipe(stream, count if source.count == INFINITE else min(count, source.count))
+    length = count if source.count == INFINITE else min(count, source.count)
+    return Recipe(lambda run: first(source.open(run.stoppable())) if count else iter(()), length)
 
 
-def _every(source: Recipe, run: Run, first: int, step: int) -> Stream:
-    for item in source.open(run):
+def _every(stream: Stream, first: int, step: int) -> Stream:
+    for item in stream:
         if isinstance(item, OpError):
             yield item
         elif first >= (size := len(item[-1])):
@@ -87,25 +104,26 @@ def _every(source: Recipe, run: Run, first: int, step: int) -> Stream:
 
 
 def skip(source: Recipe, count: int) -> Recipe:
-    if count < 0:
-        return take(source, 0)
-    return Recipe(lambda run: _every(source, run, count, 1), max(source.count - count, min(source.count, 0)))
+    if count <= 0:
+        return take(source, 0) if count else source
+    return Recipe(lambda run: _every(source.open(run), count, 1), max(source.count - count, min(source.count, 0)))
 
 
 def shard(source: Recipe, shards: int, index: int) -> Recipe:
     if not 0 <= index < shards:
         raise invalid(f"there is no shard {index} among {shards}")
     count = source.count if source.count < 0 else len(range(index, source.count, shards))
-    return Recipe(lambda run: _every(source, run, index, shards), count)
+    return Recipe(lambda run: _every(source.open(run), index, shards), count)
 
 
 def concatenate(first: Recipe, second: Recipe) -> Recipe:
-    def stream(run: Run) -> Stream:
-        yield from first.open(run.into_branch(0))
+    def both(run: Run, start: Stream) -> Stream:
+        yield from start
         yield from second.open(run.into_branch(1))
 
     counts = first.count, second.count
-    return Recipe(stream, INFINITE if INFINITE in counts else UNKNOWN if UNKNOWN in counts else sum(counts))
+    count = INFINITE if INFINITE in counts else UNKNOWN if UNKNOWN in counts else sum(counts)
+    return Recipe(lambda run: both(run, first.open(run.into_branch(0))), count)
 
 
 def _side_by_side(recipes: Sequence[Recipe], run: Run) -> list[Reader]:
@@ -114,8 +132,7 @@ def _side_by_side(recipes: Sequence[Recipe], run: Run) -> list[Reader]:
 
 
 def zipped(*recipes: Recipe) -> Recipe:
-    def stream(run: Run) -> Stream:
-        readers = _side_by_side(recipes, run)
+    def stream(readers: list[Reader]) -> Stream:
         while True:
             try:
                 if not all(reader.ready() for reader in readers):
@@ -130,14 +147,14 @@ def zipped(*recipes: Recipe) -> Recipe:
             place = next((part[-1] for part in parts if np.any(part[-1][0])), parts[0][-1])
             yield [*(column for part in parts for column in part[:-1]), place]
 
-    return Recipe(stream, min((recipe.count for recipe in recipes if recipe.count != INFINITE), default=INFINITE))
+    shortest = min((recipe.count for recipe in recipes if recipe.count != INFINITE), default=INFINITE)
+    return Recipe(lambda run: stream(_side_by_side(recipes, run)), shortest)
 
 
 def chosen(selector: Recipe, *recipes: Recipe) -> Recipe:
     """Each element comes from the dataset that the selector names. Those that have ended are passed over."""
 
-    def stream(run: Run) -> Stream:
-        choices, *others = _side_by_side([selector, *recipes], run)
+    def stream(choices: Reader, *others: Reader) -> Stream:
         readers = dict(enumerate(others))
         while readers:
             try:
@@ -152,7 +169,7 @@ def chosen(selector: Recipe, *recipes: Recipe) -> Recipe:
             except OpError as error:
                 yield error
 
-    return Recipe(stream)
+    return Recipe(lambda run: stream(*_side_by_side([selector, *recipes], run)))
 
 
 def ignore_errors(source: Recipe) -> Recipe:

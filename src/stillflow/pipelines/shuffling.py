@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable
 
 import numpy as np
 
@@ -106,8 +105,14 @@ def _fixed_seeds(seed: int, seed2: int) -> list[int]:
     return list(philox.start(seed, seed2)[:2].tolist())
 
 
-def _epoch(source: Recipe, run: Run, size: int, draws: Draws) -> Stream:
-    return _in_memory(source.whole, size, draws) if source.whole else _streamed(source.open(run), size, draws)
+def _epoch(source: Recipe, elements: Stream, size: int, draws: Draws) -> Stream:
+    return _in_memory(source.whole, size, draws) if source.whole else _streamed(elements, size, draws)
+
+
+def _one_pass(source: Recipe, run: Run) -> Stream:
+    """TensorFlow's shuffle opens its input at the first read, and at the end once more, as for another epoch."""
+    yield from source.open(run)
+    source.open(run)
 
 
 def shuffle_and_repeat(source: Recipe, size: int, times: int, seed: int, seed2: int) -> Recipe:
@@ -117,7 +122,7 @@ def shuffle_and_repeat(source: Recipe, size: int, times: int, seed: int, seed2: 
 
     def stream(run: Run) -> Stream:
         draws = Draws(*seeds)
-        return sequencing.epochs(times, lambda: _epoch(source, run, size, draws))
+        yield from sequencing.epochs(times, lambda: _epoch(source, source.open(run), size, draws))
 
     return Recipe(stream, sequencing.repetitions(source.count, times))
 
@@ -159,12 +164,12 @@ def shuffle(source: Recipe, size: int, seed: int, seed2: int, reshuffles: bool, 
             own = [seeds[0], seeds[1] ^ next_epoch(run)]
         else:
             own = [0, 0]
-        return _epoch(source, run, size, Draws(*own))
+        elements = _one_pass(source, run) if releases.SHUFFLE_REOPENS_ITS_INPUT else source.open(run)
+        return _epoch(source, elements, size, Draws(*own))
 
-    merged: Callable[[int], Recipe] | None = None
     if reshuffles and not remembers and is_seeded and releases.STAGES_MERGE:
-        merged = lambda times: shuffle_and_repeat(source, size, times, seed, seed2)  # noqa: E731
-    return Recipe(stream, source.count, repeated=merged)
+        return Recipe(stream, source.count, repeated=lambda times: shuffle_and_repeat(source, size, times, seed, seed2))
+    return Recipe(stream, source.count)
 
 
 def random_numbers(seed: int, seed2: int) -> Recipe:

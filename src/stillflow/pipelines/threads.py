@@ -21,6 +21,11 @@ _TRIALS, _MOST_THREADS, _MOST_CHUNKS, _USUAL_BUFFER = 3, 64, 1024, 4
 _GLANCE, _PAUSE, _GRACE = 0.1, 0.0005, 2.0
 
 
+def cores() -> int:
+    """Those that this process may use, which under a scheduler such as Slurm are not all the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class _Job:
     """The place of one result, whose lock is free once that is there. None stands for the end."""
 
@@ -138,4 +143,4 @@ def prefetch(source: Recipe, size: int) -> Recipe:
 
         return in_order(source.open(run), measured, run, 1, lambda: min(-(-size // rows), _MOST_CHUNKS))
 
-    return Recipe(stream if size else source.open, source.count, source.whole)
+    return Recipe(stream, source.count, source.whole) if size else source

@@ -31,6 +31,7 @@ from stillflow.pipelines.recipes import Recipe
 AUTOTUNE = publish(-1, "data.experimental.AUTOTUNE", "contrib.data.AUTOTUNE")
 _FOREVER = np.iinfo(np.int64).max
 _OPS_FOR_SEEDS = 9
+_VISIBLE_REWRITES = "map_and_batch_fusion", "noop_elimination", "shuffle_and_repeat_fusion"
 
 
 def int64(value: TensorLike, name: str) -> Tensor:
@@ -323,13 +324,11 @@ class Dataset(Structured, Composite):
     # Iteration
 
     def _for_an_iterator(self) -> Tensor:
-        """Of all the options, only those for two rewrites can show in the elements."""
+        """Of all the options, only those for a few rewrites can show in the elements."""
         rewrites = vars(vars(self._options or Options())["experimental_optimization"])
         allowing = (True,) if rewrites["apply_default_optimizations"] is False else (True, None)
-        off = tuple(
-            name for name in ("shuffle_and_repeat_fusion", "map_and_batch_fusion") if rewrites[name] not in allowing
-        )
-        return recipe_tensor("OptimizeDataset", sequencing.unmerged, self, off) if off else self._variant_tensor
+        off = tuple(name for name in _VISIBLE_REWRITES if rewrites[name] not in allowing)
+        return recipe_tensor("OptimizeDataset", sequencing.without_rewrites, self, off) if off else self._variant_tensor
 
     def __iter__(self) -> iterators.OwnedIterator:
         graph = get_default_graph()

@@ -49,7 +49,7 @@ class CsvDataset(Dataset):
         na_value: TensorLike = "",
         select_cols: TensorLike = None,
     ) -> None:
-        defaults = [convert([], x) if isinstance(x, dtypes.DType) else convert(x) for x in record_defaults]
+        defaults = [convert([], x) if isinstance(x, dtypes.DType | type) else convert(x) for x in record_defaults]
         self.element_spec = tuple(TensorSpec([], default.dtype) for default in defaults)
         arguments = (
             *(file_names(filenames), text(compression_type, "compression_type"), defaults),
@@ -60,7 +60,7 @@ class CsvDataset(Dataset):
 
 
 def _matching(file_pattern: Any) -> list[str]:
-    if not (names := [name for pattern in as_list(file_pattern) for name in files.matching(pattern)]):
+    if not (names := sorted(name for pattern in as_list(file_pattern) for name in files.matching(pattern))):
         raise ValueError(f"No files match {file_pattern}")
     return names
 
