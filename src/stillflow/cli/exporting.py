@@ -22,15 +22,10 @@ def _assignment(text: str) -> tuple[str, Any]:
 def add_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("model", metavar="MODEL", help="a frozen graph, SavedModel, checkpoint or Keras file")
     command.add_argument("--onnx", metavar="OUT", required=True, help="the file to write")
-    for flag, form, text in (
-        (
-            "--input",
-            "NAME[=SHAPE]",
-            "a tensor to take, as in images or images=?,28,28 (default: those that are needed)",
-        ),
-        ("--output", "NAME", "a tensor to give (default: the signature's, or those that nothing uses)"),
-    ):
-        command.add_argument(flag, metavar=form, action="append", help=text)
+    takes = "a tensor to take, as in images or images=?,28,28 (default: those that are needed)"
+    gives = "a tensor to give (default: the signature's, or those that nothing uses)"
+    command.add_argument("--input", metavar="NAME[=SHAPE]", action="append", help=takes)
+    command.add_argument("--output", metavar="NAME", action="append", help=gives)
     command.add_argument(
         "--fix", metavar="NAME=VALUE", action="append", type=_assignment, help="give a placeholder its value for good"
     )

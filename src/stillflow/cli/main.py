@@ -9,9 +9,10 @@ from typing import Any
 
 from stillflow.cli import exporting
 from stillflow.core import releases
+from stillflow.core.errors import OpError, UnsupportedError
 from stillflow.core.text import inert
 from stillflow.launch import choice, loading, script
-from stillflow.launch.advice import say
+from stillflow.launch.advice import give_up, say
 from stillflow.launch.notebooks.cells import BrokenNotebook
 
 
@@ -37,8 +38,7 @@ def _choose(survey: choice.Survey) -> str | None:
     try:
         chosen = survey.release()
     except choice.Undecided as reason:
-        say(f"{reason}. Name the release, as in --tf 1.15 or --tf 2.0")
-        sys.exit(2)
+        give_up(f"{reason}. Name the release, as in --tf 1.15 or --tf 2.0")
     if chosen is None:
         return None
     release = "{}.{}".format(*chosen.release)
@@ -61,8 +61,7 @@ def _watch(path: str, program: str) -> None:
     try:
         report.at_exit(path, program)
     except report.Unwritable as error:
-        say(str(error))
-        sys.exit(2)
+        give_up(str(error))
 
 
 def _run(target: str, arguments: list[str], options: argparse.Namespace) -> None:
@@ -70,8 +69,7 @@ def _run(target: str, arguments: list[str], options: argparse.Namespace) -> None
     try:
         survey = choice.survey(target, options.as_module)
     except (BrokenNotebook, OSError) as error:
-        say(str(error))
-        sys.exit(2)
+        give_up(str(error))
     release = options.tf or _choose(survey)
     if reason := not options.python and survey.python2():
         say(f"running as Python 2, since {reason}")
@@ -94,7 +92,6 @@ def _inspect(path: str, as_json: bool) -> None:
     import json
 
     from stillflow.cli import inspection, tables
-    from stillflow.core.errors import OpError
 
     try:
         description = inspection.describe(path)
@@ -104,8 +101,6 @@ def _inspect(path: str, as_json: bool) -> None:
 
 
 def _export(options: argparse.Namespace) -> None:
-    from stillflow.core.errors import OpError, UnsupportedError
-
     try:
         lines = list(exporting.export(options))
     except (OpError, OSError, TypeError, UnsupportedError, ValueError) as error:
@@ -120,12 +115,10 @@ def _check(options: argparse.Namespace) -> None:
     from stillflow.launch import checking
 
     if not os.path.exists(options.path):
-        say(f"can't open {os.path.abspath(options.path)!r}: no such file or folder")
-        sys.exit(2)
+        give_up(f"can't open {os.path.abspath(options.path)!r}: no such file or folder")
     report = checking.check(options.path, options.tf, options.python)
     if not report.programs and not report.findings:
-        say(f"{os.path.abspath(options.path)!r} holds no Python files or notebooks")
-        sys.exit(2)
+        give_up(f"{os.path.abspath(options.path)!r} holds no Python files or notebooks")
     _write(json.dumps(findings.as_json(report), indent=2) if options.json else "\n".join(findings.lines(report)))
     sys.exit(0 if findings.is_clean(report) else 1)
 
@@ -195,5 +188,5 @@ def main() -> None:
         run.error("name a script, or a module with -m")
     target, *arguments = sys.argv[-len(program) :]
     if not options.as_module and not os.path.exists(target):
-        run.exit(2, f"stillflow: can't open file {os.path.abspath(target)!r}: no such file\n")
+        give_up(f"can't open file {os.path.abspath(target)!r}: no such file")
     return _run(target, arguments, options)

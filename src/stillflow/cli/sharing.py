@@ -1,16 +1,14 @@
 """What `--devices` asks for, and what the user must hear if that is not what happens."""
 
 import atexit
-import sys
 
-from stillflow.launch.advice import say
+from stillflow.launch.advice import give_up, say
 from stillflow.runtime import placement
 
 
 def begin(count: int) -> None:
     if not 1 <= count <= placement.MAX_DEVICES:
-        say(f"--devices takes a number from 1 to {placement.MAX_DEVICES}, not {count}")
-        sys.exit(2)
+        give_up(f"--devices takes a number from 1 to {placement.MAX_DEVICES}, not {count}")
     placement.settings.devices = count
     if count > 1:
         atexit.register(_report, count)

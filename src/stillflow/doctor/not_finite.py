@@ -28,14 +28,17 @@ _ADVICE = {
     "Mean": "A mean of no elements is NaN: skip empty batches, or divide the sum by tf.maximum(count, 1).",
 }
 _DATA = "Drop or fill in the missing values before training, and look for a division by a spread of zero."
+_START = f"Check its initial value. If that is sound: {_OVERFLOW}"
 _MASK = "Mask with a large finite number such as -1e9, and see that no row is masked entirely."
 _HUGE = 1e12
+_FINITE, _MINUS_INFINITY, _PLUS_INFINITY, _NAN = range(4)
+"""By gravity. Masks are mostly -inf, so the other kinds are suspected first."""
 
 
 def _gravity(array: Array) -> int:
-    """Masks are mostly -inf, so the other kinds are suspected first."""
-    flat = numbers(array)
-    return 0 if is_finite(flat) else 3 if np.isnan(flat).any() else 2 if (flat.real == np.inf).any() else 1
+    if is_finite(flat := numbers(array)):
+        return _FINITE
+    return _NAN if np.isnan(flat).any() else _PLUS_INFINITY if (flat.real == np.inf).any() else _MINUS_INFINITY
 
 
 def _suspects(node: Node, gravity: Any) -> list[Value]:
@@ -58,7 +61,7 @@ def _path(sink: Value) -> list[Value]:
             roots.append(value)
         pending += [suspect for suspect in suspects if suspect not in readers]
         readers |= {suspect: value for suspect in suspects if suspect not in readers}
-    path = [min(roots, key=lambda root: root.node.index if root.node else -1 if gravity(root) == 3 else np.inf)]
+    path = [min(roots, key=lambda root: root.node.index if root.node else -1 if gravity(root) == _NAN else np.inf)]
     while reader := readers[path[-1]]:
         path.append(reader)
     return path
@@ -82,7 +85,7 @@ def _describe(facts: dict[str, Any]) -> str:
 
 
 def _kind(value: Value) -> str:
-    return "NaN" if _gravity(value.array) == 3 else "an infinity"
+    return "NaN" if _gravity(value.array) == _NAN else "an infinity"
 
 
 def examine(trace: Trace, step: int) -> Finding | None:
@@ -97,16 +100,13 @@ def examine(trace: Trace, step: int) -> Finding | None:
 def _explain(path: list[Value], target: str, step: int) -> Finding | None:
     root, made = path[0], [value for value in path if value.node]
     is_variable = hasattr(root.source, "handle")
-    is_mask = not root.node and not is_variable and _gravity(root.array) == 1
+    is_mask = not root.node and not is_variable and _gravity(root.array) == _MINUS_INFINITY
     if made and (root.node or is_mask):
-        value = next((value for value in made if _gravity(value.array) == 3), made[0]) if is_mask else root
+        value = next((value for value in made if _gravity(value.array) == _NAN), made[0]) if is_mask else root
         return _blame_op(value, target, step, _MASK if is_mask else None)
     facts = _facts(root.array)
     if is_variable:
-        what, advice = (
-            f"The variable {name_of(root.source)!r}",
-            f"Check its initial value. If that is sound: {_OVERFLOW}",
-        )
+        what, advice = f"The variable {name_of(root.source)!r}", _START
     else:
         what, advice = f"The input {root.source.name!r}" if root.source else "An input of this line", _DATA
     reader = made[0].node if made else None
@@ -133,13 +133,8 @@ def _blame_op(value: Value, target: str, step: int, advice: str | None) -> Findi
     message = f"{what} was the first to give {_kind(value)}, which reached {target}."
     if inputs:
         message += f" Its input{'s' * (len(inputs) > 1)}: {'; '.join(map(_describe, inputs))}."
-    evidence: dict[str, Any] = {
-        "op": op.type,
-        "name": op.name,
-        "pass": "backward" if is_backward else "forward",
-        "inputs": inputs,
-    }
-    evidence["overflow"] = overflows
+    direction = "backward" if is_backward else "forward"
+    evidence = {"op": op.type, "name": op.name, "pass": direction, "inputs": inputs, "overflow": overflows}
     return Finding("not-finite", op.origin, step, message, advice, evidence)
 
 

@@ -272,7 +272,7 @@ class Recorder:
             return True
 
         thin = watched.thinned(feeds)
-        failure = watched.interpret(thin, State(state), recorded, examine)
+        failure = watched.interpret(thin, state, recorded, examine)
         if watched.share < 1 and (failure or not seen):
             for course in courses:
                 course.probe_cost /= watched.share

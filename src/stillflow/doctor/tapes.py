@@ -136,14 +136,13 @@ class _Taped:
     """Of the ops of the last tape for which they were looked up."""
 
     def guess_origins(self, ops: Sequence[EagerOperation]) -> dict[EagerOperation, Origin]:
-        guessed, types = [Origin.of_caller()] * len(ops), [op.type for op in ops]
-        if types == self.types:
+        """Each op has the line of its counterpart on that tape, or else of the last op of its type."""
+        if (types := [op.type for op in ops]) == self.types:
             return dict(zip(ops, self.origins, strict=True))
-        last = dict(zip(self.types, self.origins, strict=True))
-        guessed = [last.get(kind, guessed[0]) for kind in types]
-        for old, new, size in difflib.SequenceMatcher(
-            None, self.types[:2000], types[:2000], False
-        ).get_matching_blocks():
+        last, here = dict(zip(self.types, self.origins, strict=True)), Origin.of_caller()
+        guessed = [last.get(kind, here) for kind in types]
+        matcher = difflib.SequenceMatcher(None, self.types[:2000], types[:2000], autojunk=False)
+        for old, new, size in matcher.get_matching_blocks():
             guessed[new : new + size] = self.origins[old : old + size]
         return dict(zip(ops, guessed, strict=True))
 

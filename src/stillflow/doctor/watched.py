@@ -63,7 +63,8 @@ def passes_of(plan: Plan, graph: Graph) -> list[Pass]:
 
 class Watched:
     def __init__(self, plan: Plan, graph: Graph, training: list[Pass], recorder: "Recorder") -> None:
-        self.total = self.left = self.granted = 0
+        self.total = 0
+        self.left = self.granted = 0
         """How many more runs may be logged before the recorder is called, and how many it allowed."""
         self.plan, self.graph, self.passes, self.recorder = plan, graph, training, recorder
         self.keep: Callable[[tuple[Any, ...]], object] = recorder.log.extend

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from typing import NoReturn
 
 from stillflow.launch import loading
 from stillflow.launch.dropped import table
@@ -33,6 +34,12 @@ def say(message: str) -> None:
     print(f"stillflow: {message}", file=sys.stderr)
 
 
+def give_up(message: str) -> NoReturn:
+    """Ends a command that cannot start, with the status of a mistake in its arguments."""
+    say(message)
+    sys.exit(2)
+
+
 def for_missing(module: str) -> str:
     """What to install for a top-level module."""
     if module in _DISTRIBUTIONS:
@@ -51,11 +58,8 @@ def explain(error: BaseException, option: str = "--python 2") -> None:
     name = str(getattr(error, "name", None)) if isinstance(error, NameError | AttributeError | ImportError) else ""
     is_old = is_old_syntax(error) if isinstance(error, SyntaxError) else name.encode() in signs.WORDS
     is_missing = isinstance(error, ModuleNotFoundError) and error.name is not None and "." not in name
-    if (
-        (is_old or (is_missing and name in table.REMOVED_WITH_PYTHON_2))
-        and loading.period
-        and loading.period.python == 3
-    ):
+    is_old |= is_missing and name in table.REMOVED_WITH_PYTHON_2
+    if is_old and loading.period and loading.period.python == 3:
         say(f"this looks like Python 2; if so, use `{option}`")
     elif is_missing and name not in sys.stdlib_module_names:
         say(f"there is no module {name}; {for_missing(name)}")

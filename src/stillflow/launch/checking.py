@@ -48,12 +48,10 @@ class Report(NamedTuple):
 
 def check(path: str, release: str | None, python: int | None) -> Report:
     """`release` and `python` override what the programs show."""
-    files = list(_files(path)) if os.path.isdir(path) else [path]
-    own = (
-        {part for file in files for part in Path(os.path.relpath(file, path)).with_suffix("").parts}
-        if files != [path]
-        else set()
-    )
+    files, own = [path], set[str]()
+    if os.path.isdir(path):
+        files = list(_files(path))
+        own = {part for file in files for part in Path(os.path.relpath(file, path)).with_suffix("").parts}
     programs: dict[str, Program] = {}
     findings: dict[str, set[Finding]] = {}
     reached: set[str] = set()
@@ -104,14 +102,15 @@ def _finding(kind: str, place: str, name: str | None, message: str, nearest: str
 def _examine(
     file: str, survey: choice.Survey, stated: str | None, python: int | None, own: set[str]
 ) -> tuple[Program, set[Finding]]:
+    """`own` has the names of the tree's modules and folders, which need no installing."""
     try:
         chosen = choice.Choice(releases.parse(stated), "as asked") if stated else survey.release()
         candidates, why = ([chosen.release], chosen.reason) if chosen else ([], "it does not use TensorFlow")
     except choice.Undecided as reason:
         chosen, candidates, why = None, [releases.DEFAULT, max(releases.ALL)], f"{reason}; name the release with --tf"
     old = survey.python2()
-    version, reason_ = (python, "as asked") if python else (2, f"since {old}") if old else (3, "the default")
-    program = Program(file, chosen and "{}.{}".format(*chosen.release), why, version, reason_)
+    version, why_python = (python, "as asked") if python else (2, f"since {old}") if old else (3, "the default")
+    program = Program(file, chosen and "{}.{}".format(*chosen.release), why, version, why_python)
 
     read = survey.program
     errors = read.errors + (read.old_syntax if version == 3 else [])

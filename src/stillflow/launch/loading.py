@@ -6,10 +6,10 @@ import io
 import os
 import re
 import sys
-import tokenize
 import warnings
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import decode_source
 from multiprocessing import spawn
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
@@ -78,8 +78,8 @@ def _is_own(file: str) -> bool:
 
 def _decoded(source: bytes | str) -> str:
     if isinstance(source, bytes):
-        lines = re.sub(rb"\r\n?", b"\n", source).splitlines(keepends=True)
-        source = b"".join(lines).decode(tokenize.detect_encoding(iter(lines).__next__)[0])
+        # The encoding is looked for in two lines, which a file of carriage returns would not have.
+        return decode_source(re.sub(rb"\r\n?", b"\n", source))
     return io.StringIO(source, newline=None).read()
 
 
@@ -126,7 +126,7 @@ def translate(
 def builtins_for(python: int) -> Any:
     if python == 3:
         return sys.modules["builtins"]
-    from stillflow.launch.python2.library import BUILTINS
+    from stillflow.launch.python2.builtin_names import BUILTINS
 
     return BUILTINS
 

@@ -168,17 +168,17 @@ def sliding_batch(source: Recipe, size: int, shift: int, stride: int, sparse: Se
     return Recipe(stream)
 
 
-def split_batches(source: Recipe, usual: Array, *, count: int, keeps_empty: bool) -> Recipe:
+def split_batches(source: Recipe, usual: int, *, count: int, keeps_empty: bool) -> Recipe:
     """Each batch as pieces for so many replicas. Without empty ones, a short batch is cut as the `usual` ones are."""
 
     def pieces(chunk: Chunk) -> Stream:
         for row in range(len(chunk[-1])):
             arrays = chunks.element(chunk, row)
             if len(sizes := {len(array) for array in arrays}) > 1:
-                yield chunks.invalid(f"a batch cannot be split, since its tensors have {sorted(sizes)} rows")
+                yield invalid(f"a batch cannot be split, since its tensors have {sorted(sizes)} rows")
                 continue
             size = sizes.pop()
-            rows = -(-(size if keeps_empty or usual % count else max(size, int(usual))) // count) or 1
+            rows = -(-(size if keeps_empty or usual % count else max(size, usual)) // count) or 1
             for start in range(0, rows * count if keeps_empty else size, rows):
                 yield chunks.single([array[start : start + rows] for array in arrays])
 

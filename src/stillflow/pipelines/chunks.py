@@ -4,6 +4,7 @@ A chunk is a list of columns, whose rows are its elements: one column for each t
 say where in a text file each element came from. An error takes its turn among the chunks, since reading may go on.
 """
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
@@ -32,6 +33,12 @@ def invalid(message: str) -> InvalidArgumentError:
 
 def uneven(arrays: Sequence[Array]) -> Array:
     return np.fromiter(arrays, object, len(arrays)).view(Uneven)
+
+
+def cut(arrays: Sequence[Array], bounds: Array) -> list[Array]:
+    """For each array, the column whose elements are its stretches from one bound to the next."""
+    spans = list(itertools.starmap(slice, itertools.pairwise(bounds.tolist())))
+    return [uneven(list(map(array.__getitem__, spans))) for array in arrays]
 
 
 def rows(column: Array) -> list[Array]:

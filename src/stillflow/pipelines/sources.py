@@ -29,9 +29,8 @@ def tensors(arrays: list[Array]) -> Recipe:
 def split_sparse(indices: Array, values: Array, shape: Array) -> list[Array]:
     """The three columns whose elements are the rows of a sparse tensor."""
     order = np.argsort(indices[:, 0], kind="stable")
-    ends = np.searchsorted(indices[order, 0], np.arange(shape[0] + 1)).tolist()
-    spans = list(map(slice, ends, ends[1:]))
-    parts = [chunks.uneven(list(map(array.__getitem__, spans))) for array in (indices[order, 1:], values[order])]
+    bounds = np.searchsorted(indices[order, 0], np.arange(shape[0] + 1))
+    parts = chunks.cut([indices[order, 1:], values[order]], bounds)
     return [*parts, np.broadcast_to(shape[1:], (shape[0], len(shape) - 1))]
 
 

@@ -331,6 +331,4 @@ def _end_to_end(op: Operation, arrays: list[Array], stacked: list[bool]) -> list
     if any(vector.ndim != 1 for vector in vectors):
         return None
     results = _once(op, [np.concatenate(vectors) if i == position else x for i, x in enumerate(arrays)])
-    ends = np.cumsum([0, *map(len, vectors)]).tolist()
-    spans = list(map(slice, ends, ends[1:]))
-    return [chunks.uneven(list(map(result.__getitem__, spans))) for result in results]
+    return chunks.cut(results, np.cumsum([0, *map(len, vectors)]))

@@ -158,9 +158,8 @@ def map_and_batch(
 
     def transform(dataset: Dataset) -> Dataset:
         traced = trace(map_func, dataset.element_spec, "map")
-        return derived("MapDataset", traced.spec, mapping.mapped, dataset, traced, calls).batch(
-            batch_size, drop_remainder
-        )
+        mapped = derived("MapDataset", traced.spec, mapping.mapped, dataset, traced, calls)
+        return mapped.batch(batch_size, drop_remainder)
 
     return transform
 
@@ -174,6 +173,13 @@ def shuffle_and_repeat(buffer_size: TensorLike, count: TensorLike = None, seed: 
         return dataset._then("ShuffleAndRepeatDataset", shuffling.shuffle_and_repeat, *sizes, *seeds(seed))
 
     return transform
+
+
+def in_epochs(dataset: Dataset, count: int | None, shuffle: bool, buffer_size: int, seed: Any) -> Dataset:
+    """How the ready-made pipelines shuffle and repeat."""
+    if count == 1:
+        return dataset.shuffle(buffer_size, seed) if shuffle else dataset
+    return dataset.apply(shuffle_and_repeat(buffer_size, count, seed)) if shuffle else dataset.repeat(count)
 
 
 @experimental

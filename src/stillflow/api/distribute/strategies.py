@@ -9,6 +9,7 @@ from stillflow.api.arguments import USE_HOROVOD, as_list, either, refuse
 from stillflow.api.data.dataset import Dataset
 from stillflow.api.distribute import inputs
 from stillflow.api.distribute.context import here
+from stillflow.api.distribute.cross_device_ops import CollectiveCommunication, CrossDeviceOps
 from stillflow.api.distribute.inputs import DistributedDataset, DistributedIterator, InputContext
 from stillflow.api.distribute.replicas import ReplicaContext, Team, within
 from stillflow.api.distribute.values import PerReplica, ReduceOp, grouped, reduced
@@ -193,52 +194,12 @@ def _all_devices() -> list[str]:
     return [f"/gpu:{number}" for number in range(len(gpus))] or ["/cpu:0"]
 
 
-@export("distribute.CrossDeviceOps", "contrib.distribute.CrossDeviceOps", "contrib.distribute.CrossTowerOps")
-class CrossDeviceOps:
-    """A way to sum across devices. Each is a hint about speed that changes no result, and XLA chooses its own."""
-
-
-@export("distribute.NcclAllReduce", "distribute.HierarchicalCopyAllReduce")
-class AllReduce(CrossDeviceOps):
-    """Sums on all devices at once."""
-
-    def __init__(self, num_packs: int = 1) -> None:
-        if num_packs < 0:
-            raise ValueError(f"num_packs cannot be {num_packs}")
-
-
-@export("contrib.distribute.AllReduceCrossDeviceOps", "contrib.distribute.AllReduceCrossTowerOps")
-class NamedAllReduce(AllReduce):
-    """Sums on all devices at once, by an algorithm that is named."""
-
-    def __init__(
-        self,
-        all_reduce_alg: str = "nccl",
-        num_packs: int = 1,
-        agg_small_grads_max_bytes: int = 0,
-        agg_small_grads_max_group: int = 10,
-    ) -> None:
-        super().__init__(num_packs)
-
-
-@export(
-    "distribute.ReductionToOneDevice",
-    "contrib.distribute.ReductionToOneDeviceCrossDeviceOps",
-    "contrib.distribute.ReductionToOneDeviceCrossTowerOps",
-)
-class ReductionToOneDevice(CrossDeviceOps):
-    """Sums on one device."""
-
-    def __init__(self, reduce_to_device: Any = None, accumulation_fn: Any = None) -> None:
-        refuse(accumulation_fn=accumulation_fn)
-
-
 @export("distribute.MirroredStrategy")
 class MirroredStrategy(Strategy):
     """A replica for each of these devices of one machine."""
 
     def __init__(self, devices: Any = None, cross_device_ops: Any = None) -> None:
-        if cross_device_ops is not None and type(cross_device_ops).__module__ != __name__:
+        if cross_device_ops is not None and type(cross_device_ops).__module__ != CrossDeviceOps.__module__:
             refuse(cross_device_ops=cross_device_ops)
         self._start(as_list(devices or _all_devices()))
 
@@ -281,13 +242,6 @@ class CentralStorageStrategy(Strategy):
     def __init__(self, compute_devices: Any = None, parameter_device: Any = None) -> None:
         refuse(parameter_device=parameter_device)
         self._start(as_list(compute_devices or _all_devices()))
-
-
-@export("distribute.experimental.CollectiveCommunication")
-class CollectiveCommunication(enum.Enum):
-    """A way to sum across devices: a hint about speed that changes no result."""
-
-    AUTO, RING, NCCL = "AUTO", "RING", "NCCL"
 
 
 def _require_one_task() -> None:

@@ -1,6 +1,6 @@
 """Stand-ins for NumPy's removed functions, and for the arguments that it no longer takes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set, ValuesView
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,8 @@ def load(function: Any, file: Any, *others: Any, **options: Any) -> Any:
 
 
 def stack(function: Any, *arguments: Any, **options: Any) -> Any:
-    parts = [list(part) if isinstance(part, Iterator) or hasattr(part, "mapping") else part for part in arguments]
+    """The arrays could come from a generator, a set or a view of a dictionary."""
+    parts = [list(part) if isinstance(part, Iterator | Set | ValuesView) else part for part in arguments]
     return function(*parts, **options)
 
 

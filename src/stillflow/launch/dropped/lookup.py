@@ -5,6 +5,7 @@ import importlib
 import pkgutil
 import re
 import sys
+import traceback
 import warnings
 from types import ModuleType
 from typing import Any
@@ -132,18 +133,12 @@ def module(path: str) -> Any:
         return attribute(parent, name)
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            caller = next(frame for frame in _frames() if frame.f_globals is not globals())
+            caller = next(x for x, _ in traceback.walk_stack(sys._getframe()) if x.f_globals is not globals())
             return caller.f_builtins["__import__"](path, caller.f_globals, None, ["__name__"], 0)
     except ModuleNotFoundError as error:
         if path not in table.removed or error.name != path:
             raise
     return _stand_in(path)
-
-
-def _frames() -> Any:
-    frame: Any = sys._getframe()
-    while frame := frame.f_back:
-        yield frame
 
 
 def top_module(path: str) -> Any:

@@ -154,7 +154,7 @@ REMOVED_WITH_PYTHON_2 = {
     "StringIO": "",
     "Tkinter": "tkinter",
     "UserDict": "collections",
-    "__builtin__": f"{_LIBRARY}:builtin_module",
+    "__builtin__": ".python2.builtin_names:builtin_module",
     "cPickle": "pickle",
     "cStringIO": "",
     "commands": "subprocess",
