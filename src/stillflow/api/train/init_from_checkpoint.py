@@ -10,7 +10,6 @@ from stillflow.api.namespace import export
 from stillflow.api.partitioned_variables import PartitionedVariable
 from stillflow.api.train.checkpoint_reader import named_or_latest
 from stillflow.api.train.saver import Saver, handles_by_name
-from stillflow.api.train.unnamed_column import as_stored, stored_name
 from stillflow.api.variable_store import known_variables
 from stillflow.api.variables import Variable, global_variables
 from stillflow.core import errors
@@ -60,7 +59,7 @@ def _target(key: str, variable: Variable) -> transfer.Target:
 def _keys(reader: Reader, targets: list[transfer.Target]) -> list[str]:
     """While a graph is built, a mismatch is a ValueError."""
     try:
-        return match(reader, [target.wanted for target in as_stored(reader, targets)])
+        return match(reader, [target.wanted for target in targets])
     except (errors.NotFoundError, errors.InvalidArgumentError) as error:
         raise ValueError(error.message) from None
 
@@ -114,7 +113,7 @@ def _present(path: Any, var_list: Any) -> Mapping[transfer.Key, Any]:
     """The variables that the checkpoint has, by their keys."""
     handles = handles_by_name(var_list)
     with open_checkpoint(local(path)) as reader:
-        pairs = zip(keys_for(reader, [stored_name(reader, key.name) for key in handles]), handles.items(), strict=True)
+        pairs = zip(keys_for(reader, [key.name for key in handles]), handles.items(), strict=True)
     return {key._replace(name=name): handle for name, (key, handle) in pairs if name in reader.stored}
 
 

@@ -16,7 +16,7 @@ from stillflow.api.namespace import export, publish
 from stillflow.api.partitioned_variables import PartitionedVariable
 from stillflow.api.session import Session
 from stillflow.api.trackable import Saveable
-from stillflow.api.train import checkpoint_state, saver_graph, unnamed_column
+from stillflow.api.train import checkpoint_state, saver_graph
 from stillflow.api.variables import Variable, global_variables
 from stillflow.core import errors, releases
 from stillflow.core.graph import Graph, get_default_graph
@@ -304,12 +304,11 @@ class Saver:
         if not files.exists(path := local(save_path)):
             hint = "; tf.train.latest_checkpoint finds the newest one in a folder" if os.path.isdir(path) else ""
             raise NoCheckpointError(None, None, f"The passed save_path is not a valid checkpoint: {path}{hint}")
-        if (targets := self._targets(session)) is None:
-            feeds = {self.saver_def.filename_tensor_name: os.fsencode(path)}
-            session.run(self.saver_def.restore_op_name, feeds | unnamed_column.name_feeds(session.graph, path))
+        targets = self._targets(session)
+        if targets is None:
+            session.run(self.saver_def.restore_op_name, {self.saver_def.filename_tensor_name: os.fsencode(path)})
         else:
-            reader = open_checkpoint(path)
-            transfer.restore(reader, unnamed_column.as_stored(reader, targets), session)
+            transfer.restore(open_checkpoint(path), targets, session)
 
     def _targets(self, session: Any) -> list[transfer.Target] | None:
         """Knowing the variables lets a restore check them all, and do without a second copy of their values."""

@@ -32,6 +32,9 @@ _SPELLINGS = {
     "stackrnn": "stackbidirectionalrnn",
     "lstmblockcell": "lstmcell",
 }
+# TensorFlow has `SCOPE//weight`, and users hold checkpoints of ours with `SCOPE/column/weight`. A slot's name has a
+# piece of its variable's name in the middle, which differs too.
+_UNNAMED_COLUMN = re.compile(r"(.*?)/(?:column)?/(weights?)(?:(?:/.*)?/([^/]+))?")
 
 
 class Wanted(NamedTuple):
@@ -62,7 +65,9 @@ def object_graph(reader: Reader) -> Any:
 
 
 def _in_any_release(name: str) -> str | None:
-    """What stays the same in the name of a recurrent cell's variable. None for other names."""
+    """What stays the same in the name of a recurrent cell's variable, or an unnamed column's. None for other names."""
+    if weights := _UNNAMED_COLUMN.fullmatch(name):
+        return "//".join(weights.groups(""))
     parts = [re.sub(r"^layer(?=\d+$)", "cell", part) for part in name.lower().replace("_", "").split("/")]
     is_recurrent = any(re.search(r"(cell|wrapper)\d*$", part) for part in parts[:-1])
     return "".join(_SPELLINGS.get(part, part) for part in parts) if is_recurrent else None
