@@ -17,7 +17,7 @@ from stillflow.ops.text import as_bytes, host_op, shown
 WHOLE_LINE, LINE_NUMBER = -2, -1
 
 
-def _lines(path: str, wanted: int) -> list[bytes]:
+def vocabulary_lines(path: str, wanted: int) -> list[bytes]:
     """The first lines, or all of them for -1."""
     data = files.read(path)
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -40,7 +40,7 @@ def _fill(
         return []
     if len(delimiter := as_bytes(attrs["delimiter"])) != 1:
         raise ValueError(f"the delimiter must be one byte, but is {delimiter!r}")
-    lines = _lines(path := os.fsdecode(filename.item()), attrs["vocab_size"])
+    lines = vocabulary_lines(path := os.fsdecode(filename.item()), attrs["vocab_size"])
 
     def place(number: int) -> str:
         return f"line {number + 1} of {path}"

@@ -15,9 +15,8 @@ from stillflow.core.apply import convert
 from stillflow.core.operand import Operand
 
 OPTIMIZERS: dict[str, Any] = {
-    **{name: getattr(optimizers, f"{name}Optimizer") for name in ("Adagrad", "Adam", "Ftrl", "RMSProp")},
+    **optimizers.BY_NAME,
     "Momentum": functools.partial(optimizers.MomentumOptimizer, momentum=0.9),
-    "SGD": optimizers.GradientDescentOptimizer,
 }
 SUMMARIES = ["learning_rate", "loss", "gradients", "gradient_norm", "global_gradient_norm"]
 publish(OPTIMIZERS, "contrib.layers.OPTIMIZER_CLS_NAMES")

@@ -19,7 +19,7 @@ from stillflow.core import dtypes
 from stillflow.core.apply import apply
 from stillflow.core.sparse_tensor import SparseTensor
 from stillflow.core.tensor import Tensor
-from stillflow.formats.vocabularies import _lines
+from stillflow.formats.vocabularies import vocabulary_lines
 from stillflow.ops.common import cast, only_where
 
 
@@ -208,7 +208,7 @@ def checked_file(key: str, path: Any, size: int | None) -> tuple[str, int]:
     """The path, and how many of its lines count."""
     if not path or (size is None and not os.path.exists(path)):
         raise ValueError(f"the vocabulary file {path!r} of the column {key!r} does not exist")
-    size = len(_lines(os.fspath(path), -1)) if size is None else size
+    size = len(vocabulary_lines(os.fspath(path), -1)) if size is None else size
     if size < 1:
         raise ValueError(f"the vocabulary of the column {key!r} is empty")
     return os.fspath(path), size

@@ -171,6 +171,8 @@ class Optimizer:
             if not isinstance(grad, IndexedSlices):
                 hook = getattr(self, "_resource_apply_dense", None) if variable.is_resource else None
                 return constrained(variable, (hook or self._apply_dense)(grad, variable))
+            if variable.is_resource and hasattr(self, "_resource_apply_sparse_duplicate_indices"):
+                return self._resource_apply_sparse_duplicate_indices(grad.values, variable, grad.indices)
             if variable.is_resource and hasattr(self, "_resource_apply_sparse"):
                 grad = summed_rows(grad)
                 return self._resource_apply_sparse(grad.values, variable, grad.indices)
