@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 from stillflow.core.errors import UnsupportedError
 from stillflow.core.graph import Graph, get_default_graph
 from stillflow.core.releases import Behaviour
+from stillflow.core.tensor import Tensor
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -67,3 +68,14 @@ def _counting(graph: Graph, ops: int) -> Iterator[None]:
     expected = graph.version + ops
     yield
     graph.count_ops(expected - graph.version)
+
+
+def fixed_value(tensor: Tensor) -> Any:
+    """The value if it is known, for a caller that builds it into the graph. A feed would be lost, so none is taken."""
+    pending = [] if tensor.spec.value is None or tensor.holds_value else [tensor]
+    while pending:
+        source = pending.pop()
+        if (source.spec.value is not None or source.spec.partial is not None) and source.graph.is_feedable(source):
+            source.graph.prevent_feeding(source)
+            pending += source.op.inputs
+    return tensor.spec.value

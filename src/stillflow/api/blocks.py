@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stillflow.api import arrays
-from stillflow.api.arguments import TensorLike, counting, either
+from stillflow.api.arguments import TensorLike, counting, either, fixed_value
 from stillflow.api.namespace import export, named
 from stillflow.api.spatial import Format
 from stillflow.core import dims as dims_
@@ -29,8 +29,8 @@ def sizes_of(x: Tensor, rank: int | None = None) -> list[Any]:
 
 def _numbers(values: TensorLike, count: int | None = None) -> list[Any]:
     tensor = index_tensor(values)
-    if tensor.spec.value is not None:
-        return list(tensor.spec.value.ravel().tolist())
+    if (known := fixed_value(tensor)) is not None:
+        return list(known.ravel().tolist())
     return list(arrays.unstack(common.cast(arrays.reshape(tensor, [-1]), dtypes.int32), tensor.spec.size or count))
 
 

@@ -84,7 +84,7 @@ def _ops_to_test_size(shape: Any) -> int:
 
 def _repeated(element: Any, shape: TensorLike, scope: str) -> Tensor:
     if isinstance(shape, Symbolic):
-        known = shape._as_tensor().spec.value if releases.SMALL_FILLS_ARE_CONSTANTS else None
+        known = None
     else:
         try:
             known = constant_array(shape, dtypes.int64)

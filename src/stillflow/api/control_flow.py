@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from stillflow.api import assertions, math, nest
-from stillflow.api.arguments import TensorLike, either
+from stillflow.api.arguments import TensorLike, either, fixed_value
 from stillflow.api.namespace import export
 from stillflow.core import dims as dims_
 from stillflow.core import dtypes
@@ -128,7 +128,7 @@ def _in_common_form(leaf: Any, other: Any) -> Any:
 def constant_truth(pred: Any) -> bool | None:
     """The value of a predicate, if it is known already."""
     if isinstance(pred, Operand):
-        value = convert(pred).spec.value if isinstance(pred, Tensor) or pred.graph.is_eager else None
+        value = fixed_value(convert(pred)) if isinstance(pred, Tensor) or pred.graph.is_eager else None
         return None if value is None else bool(value)
     if pred not in (0, 1):
         raise TypeError(f"a predicate must be a tensor, True or False, not {pred!r}")

@@ -54,7 +54,8 @@ def _element(graph: Graph, item: Any, role: str, allow_operation: bool) -> Any:
         ) from None
     if not (graph.is_fetchable if allow_operation else graph.is_feedable)(found):
         kind = InaccessibleTensorError if allow_operation else ValueError
-        raise kind(f"cannot {role} {found!r}: the program has called prevent_{role}ing for it")
+        built_in = "" if allow_operation else ", or its value is built into the graph; use placeholder_with_default"
+        raise kind(f"cannot {role} {found!r}: the program has called prevent_{role}ing for it{built_in}")
     return found
 
 

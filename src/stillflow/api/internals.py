@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stillflow.api import control_flow, framework, nest
-from stillflow.api.arguments import TensorLike
+from stillflow.api.arguments import TensorLike, fixed_value
 from stillflow.api.compat import as_text
 from stillflow.api.namespace import export, named, publish
 from stillflow.core.apply import apply, convert
@@ -38,7 +38,7 @@ def get_static_value(tensor: Any, partial: bool = False) -> Any:
     """The value of a tensor, if it is known before the graph runs. If `partial`, None stands for unknown sizes."""
     if not isinstance(tensor, Tensor):
         return None if framework.is_tensor(tensor) else tensor
-    value = tensor.spec.partial if partial and tensor.spec.value is None else tensor.spec.value
+    value = tensor.spec.partial if partial and tensor.spec.value is None else fixed_value(tensor)
     return None if value is None else np.array(value)[()]
 
 

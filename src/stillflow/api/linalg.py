@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from stillflow.api import arrays, constants, math, reductions
-from stillflow.api.arguments import TensorLike, as_list, counting, either, refuse
+from stillflow.api.arguments import TensorLike, as_list, counting, either, fixed_value, refuse
 from stillflow.api.namespace import export
 from stillflow.api.rearranging import setdiff1d
 from stillflow.core import dims as dims_
@@ -87,7 +87,7 @@ def tensordot(a: TensorLike, b: TensorLike, axes: Any, name: str | None = None) 
     """Sums products over the last `axes` axes of `a` and the first of `b`, or over two given lists of axes."""
     with op_scope(name, "Tensordot", a, b) as scope:
         a, b = convert(a, name="a"), convert(b, name="b")
-        if isinstance(axes, Tensor) and (axes := axes.spec.value) is None:
+        if isinstance(axes, Tensor) and (axes := fixed_value(axes)) is None:
             raise UnsupportedError("stillflow needs the axes of tensordot to be constant")
         pair = (
             (range(-axes, 0), range(axes))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stillflow.api import arrays, constants, indexing, linalg, math, random, reductions
-from stillflow.api.arguments import TensorLike, counting, either
+from stillflow.api.arguments import TensorLike, counting, either, fixed_value
 from stillflow.api.clipping import clip_by_norm
 from stillflow.api.framework import dimension_value
 from stillflow.api.namespace import export, named
@@ -178,7 +178,7 @@ def dropout(
         floors = releases.DROPOUT_FLOORS_THE_NOISE
         if floors and by_rate:
             share = 1 - share
-        if floors and share.spec.value == 1:
+        if floors and share.spec.value == 1 and fixed_value(share):
             return x
         noise = random.random_uniform(_noise_shape(x, noise_shape), seed=seed, dtype=x.dtype)
         if floors:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stillflow.api import arrays, blocks, indexing
-from stillflow.api.arguments import TensorLike
+from stillflow.api.arguments import TensorLike, fixed_value
 from stillflow.api.namespace import export
 from stillflow.api.shape_arithmetic import required_space_to_batch_paddings
 from stillflow.core import dtypes
@@ -24,7 +24,7 @@ def with_space_to_batch(
     data_format: str | None = None,
 ) -> Any:
     """Calls `op(input, spatial axes, padding)` on a batch that holds each phase of the dilation as an example."""
-    x, rates = convert(input, name="input"), convert(dilation_rate, dtypes.int32).spec.value
+    x, rates = convert(input, name="input"), fixed_value(convert(dilation_rate, dtypes.int32))
     if rates is None or rates.ndim != 1 or rates.min() < 1:
         raise ValueError(f"dilation_rate must be a constant vector of positive numbers, not {dilation_rate}")
     start = 2 if (data_format or "").startswith("NC") else 1

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self, TypeVar
 
 from stillflow.api import arrays, framework, math, reductions
-from stillflow.api.arguments import TensorLike, counting
+from stillflow.api.arguments import TensorLike, counting, fixed_value
 from stillflow.api.distributions.divergence import kl_divergence
 from stillflow.api.namespace import export, publish
 from stillflow.core import dims as dims_
@@ -255,7 +255,7 @@ class Distribution(abc.ABC):  # noqa: B024
                 shape = arrays.reshape(shape, [-1])
                 count = reductions.reduce_prod(shape)
             if count.spec.value is not None and not releases.FIRST_DISTRIBUTIONS:
-                count = count.spec.value.item()
+                count = fixed_value(count).item()
             samples = convert(self._sample_n(count, seed, **given))
             with counting_either(8, 0 if scalar else 7):
                 samples = arrays.reshape(samples, join(shape, arrays.shape(samples)[1:]))

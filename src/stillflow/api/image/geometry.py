@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any
 
 from stillflow.api import arrays, control_flow, indexing, math, random
-from stillflow.api.arguments import TensorLike, counting
+from stillflow.api.arguments import TensorLike, counting, fixed_value
 from stillflow.api.image._shapes import checked, counted, needing, sizes
 from stillflow.api.namespace import export, named
 from stillflow.core import dims as dims_
@@ -70,8 +70,8 @@ def rot90(image: TensorLike, k: TensorLike = 1, name: str | None = None) -> Any:
         with counting(62):
             k = convert(k, dtypes.int32, "k")
             k.shape.assert_has_rank(0)
-            if k.spec.value is not None:
-                return _ranked(_turned(image, int(k.spec.value) % 4))
+            if (turns := fixed_value(k)) is not None:
+                return _ranked(_turned(image, int(turns) % 4))
             turns = [(math.equal(k % 4, n), functools.partial(_turned, image, n)) for n in (1, 2, 3)]
             return _ranked(control_flow.case(turns, lambda: apply("Identity", image)))
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from stillflow.api import constants, math
+from stillflow.api.arguments import fixed_value
 from stillflow.api.control_flow import cond
 from stillflow.api.distribute.context import here
 from stillflow.api.framework import GraphKeys, init_scope
@@ -157,7 +158,7 @@ def resolve_phase(training: Any) -> Any:
     if not isinstance(training, Symbolic):
         return bool(training)
     tensor = convert(training)
-    return math.cast(tensor, dtypes.bool_) if tensor.spec.value is None else bool(tensor.spec.value)
+    return math.cast(tensor, dtypes.bool_) if (known := fixed_value(tensor)) is None else bool(known)
 
 
 @export("keras.backend.in_train_phase")

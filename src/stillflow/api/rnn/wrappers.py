@@ -24,7 +24,6 @@ from stillflow.core import dtypes, releases
 from stillflow.core.graph import get_default_graph, op_scope
 from stillflow.core.operand import Operand
 from stillflow.core.shapes import as_dims
-from stillflow.core.tensor import Tensor
 
 
 @export(*paths("MultiRNNCell"))
@@ -186,8 +185,6 @@ class DropoutWrapper(Transparent):
                 raise ValueError(f"{part}_keep_prob must be between 0 and 1, but is {known}")
             if known is None or known < 1:
                 self._shares[part] = share
-            elif isinstance(share, Tensor) and not get_default_graph().is_eager:
-                get_default_graph().prevent_feeding(share)  # No op reads it, so a feed would be lost.
         self._noise = self._draw_noise(input_size, dtype) if variational_recurrent else None
 
     def _draw_noise(self, input_size: Any, dtype: Any) -> dict[str, list[Any]]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stillflow.api import arrays, constants, functional, indexing, math, nest, reductions
-from stillflow.api.arguments import TensorLike, as_list
+from stillflow.api.arguments import TensorLike, as_list, fixed_value
 from stillflow.api.blocks import sizes_of
 from stillflow.api.namespace import export, publish
 from stillflow.api.rnn.recurrence import size_of
@@ -115,7 +115,7 @@ class BeamSearchDecoder(CellDecoder):
         start, self._end_token = tokens(start_tokens, end_token)
         self._embedding_fn, self._beam_width, self._batch_size = embedder(embedding), beam_width, arrays.size(start)
         self._length_penalty_weight, self._coverage_penalty_weight = length_penalty_weight, coverage_penalty_weight
-        self._covers = convert(coverage_penalty_weight).spec.value != 0
+        self._covers = fixed_value(convert(coverage_penalty_weight)) != 0
         self._reorder_tensor_arrays = reorder_tensor_arrays
         self._initial_cell_state = _on_rows(self._split, initial_state)
         self._start_tokens = arrays.tile(start[:, None], [1, beam_width])
@@ -149,7 +149,7 @@ class BeamSearchDecoder(CellDecoder):
 
     def _scores(self, totals: Any, is_end: Any, state: Any, coverage: Any) -> Any:
         """The log-probabilities with the penalties of Wu and others (2016)."""
-        if convert(self._length_penalty_weight).spec.value != 0:
+        if fixed_value(convert(self._length_penalty_weight)) != 0:
             lengths = state.lengths[:, :, None] + math.cast(~is_end & ~state.finished[:, :, None], dtypes.int64)
             totals /= ((5 + math.cast(lengths, totals.dtype)) / 6) ** self._length_penalty_weight
         if not self._covers:

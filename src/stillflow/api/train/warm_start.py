@@ -84,7 +84,10 @@ def _remap(checkpoint: Any, key: str, parts: list[Variable], info: VocabInfo) ->
         raise ValueError(f"a vocabulary's axis must be 0 or 1, not {info.axis!r}")
     axis, first = info.axis, parts[0]
     shape: Any = list(first._save_slice_info.full_shape) if first._save_slice_info else first.shape.as_list()
-    old_words, words = vocabulary_lines(info.old_vocab, info.old_vocab_size), vocabulary_lines(info.new_vocab, info.new_vocab_size)
+    old_words, words = (
+        vocabulary_lines(info.old_vocab, info.old_vocab_size),
+        vocabulary_lines(info.new_vocab, info.new_vocab_size),
+    )
     if len(words) + info.num_oov_buckets != shape[axis]:
         raise ValueError(f"{len(words)} words and {info.num_oov_buckets} buckets do not fit {key}, of shape {shape}")
     stored = load_checkpoint(checkpoint).get_variable_to_shape_map().get(key)
