@@ -217,3 +217,25 @@ def test_standalone_keras_has_its_defaults_seeds_and_older_spellings():
     assert ours.keys() == real.keys()
     for name in real:
         assert_allclose(ours[name], real[name], atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("release", ["1.15", "2.0"])
+def test_a_sequential_that_learnt_its_inputs_goes_on_training_from_hdf5(release, tmp_path):
+    (script := tmp_path / "resume.py").write_text(f"""
+import numpy as np, tensorflow as tf
+columns, layers = tf.feature_column, tf.keras.layers
+ids = columns.embedding_column(columns.categorical_column_with_identity("id", 4), 2)
+x, y = np.random.rand(4, 3, 2).astype("float32"), np.random.rand(4, 1)
+features = {{"size": x[:, 0, :1], "id": np.arange(4)[:, None]}}
+for first, x in (layers.DenseFeatures([columns.numeric_column("size"), ids]), features), (layers.SimpleRNN(2), x):
+    model = tf.keras.Sequential([first, layers.BatchNormalization(), layers.Dense(1)])
+    model.compile(tf.keras.optimizers.Adam(0.1), "mse")
+    model.fit(x, y, epochs=3, verbose=0)
+    model.save({str(tmp_path / "model.h5")!r})
+    again = tf.keras.models.load_model({str(tmp_path / "model.h5")!r})
+    for each in model, again:
+        each.train_on_batch(x, y)
+    np.testing.assert_allclose(again.predict(x), model.predict(x), atol=1e-5)
+    print("ok")
+""")
+    assert run("--tf", release, script) == "ok\nok\n"

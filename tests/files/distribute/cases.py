@@ -248,17 +248,24 @@ def mistakes(tf):
     return [error(lambda step=step: strategy.experimental_run_v2(step)) for step in steps]
 
 
-def keras_fit(tf, strategy):
+def keras_fit(tf, strategy, count=12, size=4):
     with strategy.scope():
         model = network(tf)
         model.compile(tf.keras.optimizers.SGD(0.1), "mse", ["mae"])
-    history = model.fit(batches(tf, 12, 4), epochs=2, verbose=0).history
-    return history, model.get_weights(), model.predict(wave(4, 3), batch_size=4)
+    history = model.fit(batches(tf, count, size), epochs=2, verbose=0).history
+    rows = 2 * strategy.num_replicas_in_sync
+    return history, model.get_weights(), model.predict(wave(rows, 3), batch_size=rows)
 
 
 @case("2.0")
 def keras(tf):
     return keras_fit(tf, tf.distribute.MirroredStrategy(CPUS[:2]))
+
+
+@case("2.0")
+def keras_with_uneven_batches(tf):
+    shares = (2, 7, 4), (2, 6, 3), (2, 9, 4), (3, 10, 5)
+    return [keras_fit(tf, tf.distribute.MirroredStrategy(CPUS[:replicas]), *sizes) for replicas, *sizes in shares]
 
 
 def estimator(tf, model_fn, count=24, strategy=None, **options):
@@ -352,6 +359,12 @@ def canned_estimator_of_version_2(tf):
 def keras_in_a_graph(tf):
     tf.keras.backend.set_session(tf.Session(config=tf.ConfigProto(device_count={"CPU": 3})))
     return keras_fit(tf, tf.distribute.MirroredStrategy(CPUS[:2]))
+
+
+@case("1.15")
+def keras_in_a_graph_with_uneven_batches(tf):
+    tf.keras.backend.set_session(tf.Session(config=tf.ConfigProto(device_count={"CPU": 3})))
+    return keras_fit(tf, tf.distribute.MirroredStrategy(CPUS[:2]), 6, 3)
 
 
 @case("1.15")

@@ -290,3 +290,11 @@ def batch_set_value(tuples: Any) -> None:
     """`set_value`, for pairs of a variable and a value."""
     for x, value in tuples:
         set_value(x, value)
+
+
+def set_all(variables: list[Variable], values: Any, what: str) -> None:
+    """Gives each variable its value, or changes none if a shape differs. `what` names them in the error."""
+    wanted, given = [tuple(v.shape.as_list()) for v in variables], [np.shape(value) for value in values]
+    if wanted != given:
+        raise ValueError(f"{what} have the shapes {wanted}, but got {given}")
+    batch_set_value(zip(variables, values, strict=True))

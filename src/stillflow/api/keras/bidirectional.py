@@ -7,7 +7,7 @@ from stillflow.api import arrays, nest
 from stillflow.api.arguments import as_list
 from stillflow.api.keras import backend, serialization
 from stillflow.api.keras.layer import deserialize, is_built_in, serialize
-from stillflow.api.keras.recurrent import RNN, given_arguments, layers_within
+from stillflow.api.keras.recurrent import RNN, given_arguments
 from stillflow.api.keras.wrappers import Wrapper
 from stillflow.api.namespace import export
 from stillflow.core import releases
@@ -24,7 +24,7 @@ _MERGES: dict[str | None, Any] = {
 
 
 def _copy(layer: Any, **changes: Any) -> Any:
-    own = {type(part).__name__: type(part) for part in layers_within(layer) if not is_built_in(type(part))}
+    own = {type(part).__name__: type(part) for part in layer._with_inner_layers() if not is_built_in(type(part))}
     with serialization.custom_object_scope(own):
         return type(layer).from_config(layer.get_config() | changes)
 

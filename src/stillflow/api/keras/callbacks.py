@@ -190,12 +190,9 @@ class ModelCheckpoint(_Watcher):
         if save_freq != "epoch" and not isinstance(save_freq, int):
             raise ValueError(f"save_freq must be 'epoch' or a number of samples, not {save_freq!r}")
         refuse(load_weights_on_restart=kwargs.get("load_weights_on_restart") or None)
-        self._watch(monitor, mode, verbose)
-        self.filepath, self.save_best_only, self.save_weights_only = (
-            os.fspath(filepath),
-            save_best_only,
-            save_weights_only,
-        )
+        self._watch(monitor, "max" if mode == "auto" and monitor.startswith("fmeasure") else mode, verbose)
+        self.filepath = os.fspath(filepath)
+        self.save_best_only, self.save_weights_only = save_best_only, save_weights_only
         self.save_freq, self.period = save_freq, kwargs.get("period", 1)
         self._epoch = self._samples = self.epochs_since_last_save = 0
         if save_freq != "epoch":

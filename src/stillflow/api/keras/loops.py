@@ -66,8 +66,8 @@ def _epoch(model: Any, mode: str, source: Source, callbacks: CallbackList, bar: 
             logs |= {"outputs": list(results[-1])} if mode == "predict" else steps.read("last")
             for hook in end:
                 hook(number, logs)
-            if mode == "train" and model.stop_training:
-                break
+        if (begin or end) and mode == "train" and model.stop_training:
+            break
         if shows and time.monotonic() >= bar.next_refresh and bar.reached != bar.target:
             bar.show({} if mode == "predict" else steps.read(_mean_over(source, mode)))
     return results

@@ -1,5 +1,6 @@
 """`Model`: compiling, training, evaluating and predicting."""
 
+import contextlib
 import inspect
 from typing import Any
 
@@ -10,12 +11,13 @@ from stillflow.api.distribute.context import here
 from stillflow.api.framework import name_scope
 from stillflow.api.function import Function
 from stillflow.api.keras import backend, feeding, loops, nodes, optimizers
+from stillflow.api.keras.metrics import Metric
 from stillflow.api.keras.network import Network
 from stillflow.api.keras.objective import Objective, per_output, trainable_as
 from stillflow.api.keras.optimizer import Optimizer
 from stillflow.api.keras.sources import for_fitting, in_steps, is_stream, is_symbolic, sources
 from stillflow.api.keras.steps import Steps
-from stillflow.api.keras.weights import current
+from stillflow.api.keras.weights import current, distinct
 from stillflow.api.namespace import export
 from stillflow.core import releases
 from stillflow.core.apply import convert
@@ -61,6 +63,8 @@ class Model(Network):
     _prepared: Steps | None = None
     _input_structure: Any = None
     _given_targets: Any = None
+    _replicas = 1
+    """Between how many a strategy shares each batch."""
 
     def compile(
         self,
@@ -92,6 +96,7 @@ class Model(Network):
             _run_eagerly=kwargs.get("run_eagerly"),
             _trains_as_a_function=is_plain and kwargs.get("experimental_run_tf_function", bool(releases.VERSION_2)),
             _compiled_flags={layer: layer._trainable for layer in self._with_inner_layers()},
+            _replicas=strategy.num_replicas_in_sync if strategy and here.context is None else 1,
             _prepared=None,
         )
         if self.outputs is not None:
@@ -118,7 +123,9 @@ class Model(Network):
 
     @property
     def metrics(self) -> list[Any]:
-        return list(self._objective().metrics.values()) if self._is_compiled and self.outputs is not None else []
+        """Those that it was compiled with, and then those that it or its layers have as attributes."""
+        compiled = self._objective().metrics.values() if self._is_compiled and self.outputs is not None else ()
+        return distinct([*compiled, *(layer for layer in self._with_inner_layers() if isinstance(layer, Metric))])
 
     @property
     def metrics_names(self) -> list[str]:
@@ -181,8 +188,9 @@ class Model(Network):
     def _make_train_function(self) -> None:
         """Makes the optimizer's weights."""
         self._assert_compiled()
-        if hasattr(self.optimizer, "_create_weights") and self.outputs is not None:
-            with self._steps().scope(), trainable_as(self._compiled_flags), name_scope(self.optimizer._name):
+        if hasattr(self.optimizer, "_create_weights") and self.built:
+            scope = contextlib.nullcontext() if self.outputs is None else self._steps().scope()
+            with scope, trainable_as(self._compiled_flags), name_scope(self.optimizer._name):
                 self.optimizer._create_weights(self.trainable_weights)
 
     def _make_predict_function(self) -> None:

@@ -85,7 +85,31 @@ class Sequential(Model):
             if input_shape is None:
                 raise ValueError("build needs an input shape, since the first layer states none")
             self._build_input_shape = tuple(input_shape)
-            super().build(input_shape)
+            if current.state is None and self._starts_with_features():
+                self._build_after_features()
+            elif current.state is None:
+                self._on_placeholders(input_shape, self._row[0].dtype if self._row else None)
+            self.built = True
+
+    def _starts_with_features(self) -> bool:
+        return bool(self._row) and hasattr(self._row[0], "feature_columns")
+
+    def _build_after_features(self) -> None:
+        """No shape describes a dictionary of features, but the columns know their weights and their widths."""
+        first, *others = self._row
+        if not first.built:
+            with first.name_scope:
+                first.build(None)
+        Sequential(others, self.name).build(first.compute_output_shape([None]))
+
+    def _set_inputs(self, inputs: Any) -> None:
+        """The configuration keeps their shape, so that a model which is made from it has weights."""
+        super()._set_inputs(inputs)
+        if self._build_input_shape is None and self._starts_with_features():
+            self._build_input_shape = (None,)
+        elif self._build_input_shape is None and not isinstance(inputs, dict):
+            shapes = tuple((None, *x.shape.as_list()[1:]) for x in self.inputs if x.shape.rank)
+            self._build_input_shape = shapes[0] if len(shapes) == 1 else shapes
 
     def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
         if self._topology is not None:
@@ -126,8 +150,9 @@ class Sequential(Model):
         model = cls(name=config.get("name"))
         for entry in config["layers"]:
             model.add(deserialize(entry, custom_objects))
-        if config.get("build_input_shape"):
-            model.build(config["build_input_shape"])
+        stated = model._starts_with_features() and config["layers"][0]["config"].get("batch_input_shape")
+        if shape := config.get("build_input_shape") or stated:
+            model.build(shape)
         return model
 
 

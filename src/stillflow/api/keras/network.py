@@ -9,7 +9,7 @@ from stillflow.api.keras import backend, nodes, topology
 from stillflow.api.keras.layer import Layer, map_shapes
 from stillflow.api.keras.op_layers import AddLoss, AddMetric
 from stillflow.api.keras.topology import Topology
-from stillflow.api.keras.weights import current, distinct
+from stillflow.api.keras.weights import CONTAINERS, Owner, current, distinct, items_of
 from stillflow.api.namespace import export
 from stillflow.api.variables import Variable
 from stillflow.core import releases
@@ -114,19 +114,43 @@ class Network(Layer):
 
     @property  # type: ignore[misc]
     def trainable_weights(self) -> list[Variable]:
-        return (
-            distinct(self._of_tracked_layers("trainable_weights") + self._trainable_weights) if self._trainable else []
-        )
+        return distinct(self._inner_weights("trainable_weights") + self._trainable_weights) if self._trainable else []
 
     @property  # type: ignore[misc]
     def non_trainable_weights(self) -> list[Variable]:
-        fixed = self._of_tracked_layers("non_trainable_weights") + self._non_trainable_weights
-        frozen = [] if self._trainable else self._of_tracked_layers("trainable_weights") + self._trainable_weights
+        fixed = self._inner_weights("non_trainable_weights") + self._non_trainable_weights
+        frozen = [] if self._trainable else self._inner_weights("trainable_weights") + self._trainable_weights
         return distinct(frozen + fixed)
 
     @property
     def weights(self) -> list[Variable]:
-        return distinct(self._of_tracked_layers("weights") + self._trainable_weights + self._non_trainable_weights)
+        return distinct(self._inner_weights("weights") + self._trainable_weights + self._non_trainable_weights)
+
+    def _inner_weights(self, kind: str) -> list[Variable]:
+        """The "weights", "trainable_weights" or "non_trainable_weights" of the layers and containers that it holds."""
+        found: list[Variable] = []
+        for name, held in self._holders.items():
+            for item in held if name == "_layers" else (held,):
+                found += self._weights_of(item, kind)
+        return found
+
+    def _weights_of(self, held: Any, kind: str) -> Any:
+        """As in TensorFlow, a container is like a layer, whose own variables come after those of its layers."""
+        if isinstance(held, Owner):
+            return getattr(held, kind)
+        if not isinstance(held, CONTAINERS):
+            return ()
+        if kind == "weights":
+            return self._weights_of(held, "trainable_weights") + self._weights_of(held, "non_trainable_weights")
+        found = [weight for item in items_of(held) for weight in self._weights_of(item, kind)]
+        for item in held.values() if isinstance(held, dict) else held:
+            if isinstance(item, Variable) and item.trainable == (kind == "trainable_weights") and self._came_late(item):
+                found.append(item)
+        return found
+
+    def _came_late(self, variable: Variable) -> bool:
+        """Whether it was put into a container that was an attribute already. Standalone Keras overlooks those."""
+        return not (self._owns(variable) or backend.is_standalone())
 
     def _checkpointed(self) -> dict[str, Any]:
         found = {name: value for name, value in super()._checkpointed().items() if name not in _NOT_CHECKPOINTED}
@@ -149,11 +173,11 @@ class Network(Layer):
             self._on_placeholders(input_shape)
         self.built = True
 
-    def _on_placeholders(self, input_shape: Any) -> Any:
+    def _on_placeholders(self, input_shape: Any, dtype: Any = None) -> Any:
         parameters = inspect.signature(self.call).parameters
         phase = {"training": False} if "training" in parameters else {}
         with nodes.symbolic_graph().as_default():
-            inputs = map_shapes(lambda shape: constants.placeholder(backend.floatx(), shape), input_shape)
+            inputs = map_shapes(lambda shape: constants.placeholder(dtype or backend.floatx(), shape), input_shape)
             return self.call(inputs, **phase)
 
     def compute_output_shape(self, input_shape: Any) -> Any:

@@ -1,6 +1,7 @@
 """What `compile` settles: the loss and the metrics of each output, their totals, and the step down the gradient."""
 
 import contextlib
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -52,7 +53,17 @@ def _as_loss(identifier: Any) -> Any:
     return loss if loss is None or isinstance(loss, losses.Loss) else _FunctionLoss(loss)
 
 
-def _weighted_loss(loss: Any, y_true: Any, y_pred: Any, weights: Any) -> Any:
+def _mean_of_replicas(each: Any, replicas: int) -> Any:
+    """The mean of the replicas' means. They take equal runs of rows in turn, so the last may get fewer, or none."""
+    if not each.spec.rank:
+        return reduce_mean(each)
+    rows = arrays.shape(each)[0]
+    most = (rows + replicas - 1) // replicas
+    taken = math.minimum(most, rows - constants.range_(rows) // most * most)
+    return reduce_mean(losses._weighted(each, convert(math.cast(rows / (replicas * taken), each.dtype))))
+
+
+def _weighted_loss(loss: Any, y_true: Any, y_pred: Any, weights: Any, replicas: int) -> Any:
     is_function = isinstance(loss, _FunctionLoss) and loss.fn is not losses.mean_squared_error
     dividing = releases.KERAS_DIVIDES_LOSSES_BY_WEIGHTS if is_function else releases.KERAS_TRAINS_IN_ITS_FIRST_FORM
     if weights is not None and backend.does(dividing):
@@ -60,7 +71,11 @@ def _weighted_loss(loss: Any, y_true: Any, y_pred: Any, weights: Any) -> Any:
         weights = math.div_no_nan(
             weights, reduce_mean(counted if backend.does(releases.KERAS_COUNTS_NONZERO_WEIGHTS) else weights)
         )
-    return loss(y_true, y_pred, weights)
+    if replicas == 1 or loss.reduction in (losses.Reduction.NONE, losses.Reduction.SUM):
+        return loss(y_true, y_pred, weights)
+    unreduced = copy.copy(loss)
+    unreduced.reduction = losses.Reduction.NONE
+    return _mean_of_replicas(convert(unreduced(y_true, y_pred, weights)), replicas)
 
 
 def as_scalar(loss: Any) -> Any:
@@ -92,6 +107,7 @@ class Objective:
         self.loss_names = ["loss", *(f"{names[place]}_loss" for place in self.trained if len(names) > 1)]
         self.metrics: dict[str, Metric] = {}
         self._scoring: list[tuple[int, bool, Metric]] = []
+        self._given_names: dict[Metric, str] = {}
         plain, weighted = map(self._listed, (model._compile_metrics, model._compile_weighted_metrics))
         for place in self.trained:
             for is_weighted, listed in (False, plain[place]), (True, weighted[place]):
@@ -122,6 +138,8 @@ class Objective:
         else:
             found = metrics.get(identifier)
             name = getattr(found, "name", None) or getattr(found, "__name__", type(found).__name__)
+            if isinstance(found, Metric):  # It is renamed below, and may serve other outputs too.
+                name = self._given_names.setdefault(found, name)
         if releases.VERSION_2 and isinstance(identifier, str):
             name = identifier
         elif is_weighted and not releases.VERSION_2:
@@ -164,7 +182,7 @@ class Objective:
             if mask is not None:
                 mask = convert(math.cast(mask, dtypes.float32))
                 weight = mask if weight is None else losses._weighted(mask, weight)
-            each.append(_weighted_loss(self.losses[place], target, output, weight))
+            each.append(_weighted_loss(self.losses[place], target, output, weight, self.model._replicas))
             target = math.cast(target, output.dtype)
             if mask is None and backend.does(releases.KERAS_TRAINS_IN_ITS_FIRST_FORM):
                 # A batch's single score counts by its size.

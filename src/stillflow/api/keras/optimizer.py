@@ -5,8 +5,6 @@ import inspect
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-import numpy as np
-
 from stillflow.api import clipping, framework, math, nest
 from stillflow.api.arguments import TensorLike, refuse
 from stillflow.api.distribute.context import once_for_all_replicas
@@ -346,7 +344,4 @@ class Optimizer:
 
     def set_weights(self, weights: Any) -> None:
         """Sets the weights from arrays, in the order of `get_weights`."""
-        wanted, given = [tuple(v.shape.as_list()) for v in self._weights], [np.shape(value) for value in weights]
-        if wanted != given:
-            raise ValueError(f"the weights of optimizer {self._name} have the shapes {wanted}, but got {given}")
-        backend.batch_set_value(zip(self._weights, weights, strict=True))
+        backend.set_all(self._weights, weights, f"the weights of optimizer {self._name}")

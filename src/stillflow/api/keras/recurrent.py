@@ -11,7 +11,7 @@ from stillflow.api import constants as constants_
 from stillflow.api.arguments import as_list
 from stillflow.api.keras import activations, backend
 from stillflow.api.keras.input_spec import InputSpec
-from stillflow.api.keras.layer import BuiltIn, deserialize, map_shapes
+from stillflow.api.keras.layer import BuiltIn, Layer, deserialize, map_shapes
 from stillflow.api.keras.recurrent_cells import (
     CELLS,
     DEFAULTS_OF_2,
@@ -42,11 +42,6 @@ def given_arguments(inputs: Any, initial_state: Any, constants: Any) -> tuple[An
         inputs, initial_state = inputs[0], inputs[1:] or initial_state
     given = {"initial_state": initial_state, "constants": constants}
     return inputs, {name: as_list(value) for name, value in given.items() if value is not None}
-
-
-def layers_within(layer: Any) -> list[Any]:
-    """The layer, and all that it holds."""
-    return [layer, *(found for inner in getattr(layer, "_layers", ()) for found in layers_within(inner))]
 
 
 @export("keras.layers.RNN")
@@ -100,9 +95,8 @@ class RNN(BuiltIn):
         batch, _ = self._axes(input_shape)
         leading = [None, batch.as_list()[0] if self.stateful else None][:: 1 if self.time_major else -1]
         self.input_spec = nest.flatten(map_shapes(lambda s: InputSpec(shape=leading + s.as_list()[2:]), input_shape))
-        for part in layers_within(self.cell):
-            if getattr(part, "_dtype", "") is None:
-                part._dtype = self._dtype
+        if isinstance(self.cell, Layer) and self.cell._dtype is None:
+            self.cell._dtype = self._dtype
         build_cell(self.cell, map_shapes(lambda shape: batch.concatenate(shape[2:]), input_shape))
         if self.stateful:
             if not batch.is_fully_defined():
@@ -122,11 +116,8 @@ class RNN(BuiltIn):
         if not self.built:
             raise ValueError(f"layer {self.name} has no states until it is called or built")
         variables = nest.flatten(self.states)
-        shapes = [tuple(variable.shape.as_list()) for variable in variables]
-        values = list(map(np.zeros, shapes)) if states is None else nest.flatten(states)
-        if (given := list(map(np.shape, values))) != shapes:
-            raise ValueError(f"the states of layer {self.name} have the shapes {shapes}, but got {given}")
-        backend.batch_set_value(zip(variables, values, strict=True))
+        values = [np.zeros(v.shape.as_list()) for v in variables] if states is None else nest.flatten(states)
+        backend.set_all(variables, values, f"the states of layer {self.name}")
 
     def get_initial_state(self, inputs: Any) -> list[Any]:
         """The states from which these sequences start by default."""
@@ -146,22 +137,24 @@ class RNN(BuiltIn):
             states = list(map(convert, nest.flatten(self.states if self.stateful else self.get_initial_state(inputs))))
         else:
             states = self._checked_states(initial_state)
-        cells = [part for part in layers_within(self.cell) if isinstance(part, StandardCell)]
-        for cell in cells:
-            cell._masks.clear()
+        self._forget_dropout_masks()
         if (mask := nest.flatten(mask)[0]) is not None:
             mask = math.cast(mask, dtypes.bool_)
             mask = self._in_order(
                 arrays.squeeze(mask, 2) if mask.shape.rank == 3 else arrays.ensure_shape(mask, [None] * 2)
             )
         outputs, states = self._run(self._dropped(inputs, training), states, mask, training, constants)
-        for cell in cells:
-            cell._masks.clear()
+        self._forget_dropout_masks()
         if self.stateful:
             self.add_update(
                 [old.assign(new, read_value=False) for old, new in zip(nest.flatten(self.states), states, strict=True)]
             )
         return [*as_list(outputs), *self._as_states(states)] if self.return_state else outputs
+
+    def _forget_dropout_masks(self) -> None:
+        """As in TensorFlow, the cells within a stack or another cell keep theirs."""
+        if isinstance(self.cell, StandardCell):
+            self.cell._masks.clear()
 
     def _checked_states(self, initial_state: Any) -> list[Any]:
         states, shapes = list(map(convert, nest.flatten(initial_state))), self._state_shapes(TensorShape([None]))

@@ -223,7 +223,7 @@ def save_model(
     refuse(signatures=signatures, options=options)
     if not (model._is_graph_network or isinstance(model, module("keras").Sequential)):
         raise NotImplementedError("HDF5 cannot describe a subclassed model; use save_weights, or save_format='tf'")
-    texts = configurations.ORIGIN | {"model_config": configurations.dumps(model_config(model))}
+    texts = configurations.ORIGIN | {"model_config": configurations.dumps(layer.serialize(model))}
     if training := include_optimizer and training_config(model):
         texts["training_config"] = configurations.dumps(training)
     with hdf5.writing(path) as root:
@@ -235,7 +235,7 @@ def save_model(
 
 
 def model_config(model: Any) -> Any:
-    """A `Sequential` that learnt its input from data states it, so that it has weights when it is loaded."""
+    """For a SavedModel, whose inputs are fixed: a `Sequential` that learnt its input from data states it."""
     described = layer.serialize(model)
     if not model._is_graph_network and model.inputs and described["config"].get("layers"):
         described["config"]["layers"][0]["config"]["batch_input_shape"] = [None, *model.inputs[0].shape.as_list()[1:]]

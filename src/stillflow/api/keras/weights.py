@@ -7,8 +7,6 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
 from stillflow.api import nest
 from stillflow.api.arguments import as_list, refuse
 from stillflow.api.framework import init_scope
@@ -58,18 +56,19 @@ _edit_numbers = itertools.count(1)
 _LISTS = ["_trainable_weights", "_non_trainable_weights", "_losses", "_passing_losses", "_callable_losses", "_updates"]
 _LISTS += ["_added_metrics", "_inbound_nodes", "_outbound_nodes"]
 _NOT_CHECKPOINTED = {*_LISTS, "_holders", "_named_weights", "_states", "_made"}
-_SEQUENCES = list, tuple
-_CONTAINERS = *_SEQUENCES, dict
+CONTAINERS = list, tuple, dict
+
+
+def items_of(container: Any) -> Any:
+    return [container[key] for key in sorted(container, key=str)] if isinstance(container, dict) else container
 
 
 def _leaves(value: Any) -> list[Any]:
-    if isinstance(value, dict):
-        value = [value[key] for key in sorted(value, key=str)]
-    elif not isinstance(value, _SEQUENCES):
+    if not isinstance(value, CONTAINERS):
         return [value]
     found = []
-    for item in value:
-        found += _leaves(item) if isinstance(item, _CONTAINERS) else [item]
+    for item in items_of(value):
+        found += _leaves(item) if isinstance(item, CONTAINERS) else [item]
     return found
 
 
@@ -138,8 +137,11 @@ class Owner(Module):
         setattr(self, name, None)
         super().__delattr__(name)
 
+    def _owns(self, variable: Variable) -> bool:
+        return id(variable) in map(id, self._trainable_weights + self._non_trainable_weights)
+
     def _adopt(self, variable: Variable, trainable: bool) -> None:
-        if not any(variable is weight for weight in self._trainable_weights + self._non_trainable_weights):
+        if not self._owns(variable):
             (self._trainable_weights if trainable else self._non_trainable_weights).append(variable)
             backend.track(variable)
 
@@ -297,11 +299,7 @@ class Owner(Module):
 
     def set_weights(self, weights: Any) -> None:
         """Sets the weights from arrays, in the order of `get_weights`."""
-        variables = self.weights
-        wanted, given = [tuple(v.shape.as_list()) for v in variables], [np.shape(value) for value in weights]
-        if wanted != given:
-            raise ValueError(f"the weights of layer {self.name} have the shapes {wanted}, but got {given}")
-        backend.batch_set_value(zip(variables, weights, strict=True))
+        backend.set_all(self.weights, weights, f"the weights of layer {self.name}")
 
     def count_params(self) -> int:
         """How many numbers the weights hold."""
