@@ -6,7 +6,7 @@ from stillflow.api import pooling
 from stillflow.api.arguments import TensorLike, counting
 from stillflow.api.contrib.framework_arg_scope import add_arg_scope
 from stillflow.api.contrib.layers_utils import collect_named_outputs
-from stillflow.api.keras.spatial import choice, numbers
+from stillflow.api.keras.options import choice, numbers
 from stillflow.api.namespace import export, named
 from stillflow.api.spatial import Format
 from stillflow.core.apply import convert

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from stillflow.api import control_flow
 from stillflow.api.contrib.framework_variables import collect_once
 from stillflow.api.internals import get_static_value
-from stillflow.api.keras.spatial import numbers
+from stillflow.api.keras.options import numbers
 from stillflow.api.namespace import export
 from stillflow.api.partitioned_variables import PartitionedVariable
 from stillflow.api.variable_scope import VariableScope

@@ -9,7 +9,8 @@ from urllib.parse import urljoin
 
 import numpy as np
 
-from stillflow.api.keras import backend, nodes, spatial
+from stillflow.api.keras import backend, nodes
+from stillflow.api.keras.options import checked_format
 from stillflow.api.keras.utils_get_file import get_file
 from stillflow.api.namespace import export, module, named
 from stillflow.core.operand import Symbolic
@@ -34,7 +35,7 @@ def _paths(name: str, *more: str) -> list[str]:
 @export(*_paths("preprocess_input"))
 def preprocess_input(x: Any, data_format: str | None = None, mode: str = "caffe") -> Any:
     """RGB values up to 255 as a network takes them. For "caffe" that is BGR, less the means of ImageNet."""
-    last = (slice(None),) * 2 * (spatial.data_format(data_format) == "channels_first")
+    last = (slice(None),) * 2 * (checked_format(data_format) == "channels_first")
     means, scales = (np.reshape(v, [3] + [1] * len(last)) for v in _MEANS_AND_SCALES[mode])
     if mode == "caffe":
         x = x[(..., slice(None, None, -1), *last)]

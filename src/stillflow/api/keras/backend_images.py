@@ -2,24 +2,24 @@
 
 from typing import Any
 
-from stillflow.api.keras import backend, spatial
+from stillflow.api.keras import backend
 from stillflow.api.keras.backend_math import declare, public, repeat_elements, tf
 from stillflow.api.keras.layer import sizes_of
 from stillflow.api.keras.normalization import LEAST_FUSED_EPSILON
-from stillflow.api.keras.spatial import choice, numbers
+from stillflow.api.keras.options import checked_format, choice, numbers
 from stillflow.api.namespace import module
+from stillflow.api.spatial import Format
 from stillflow.core.apply import convert
 
 
 def _first(data_format: str | None) -> bool:
-    return spatial.data_format(data_format) == "channels_first"
+    return checked_format(data_format) == "channels_first"
 
 
 def _options(rank: int, padding: str, data_format: str | None) -> dict[str, str]:
-    axes = "DHW"[-rank:]
     return {
         "padding": choice(padding, "padding", "valid", "same").upper(),
-        "data_format": f"NC{axes}" if _first(data_format) else f"N{axes}C",
+        "data_format": Format(rank, _first(data_format)).name,
     }
 
 

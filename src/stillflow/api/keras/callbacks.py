@@ -230,8 +230,8 @@ class ModelCheckpoint(_Watcher):
         if self.verbose:
             print(f"\nEpoch {self._epoch + 1:05}: {news}")
         if wanted:
-            has_config = self.model._is_graph_network or hasattr(self.model, "_row")
-            (self.model.save if has_config and not self.save_weights_only else self.model.save_weights)(path)
+            is_whole = self.model._is_made_of_layers and not self.save_weights_only
+            (self.model.save if is_whole else self.model.save_weights)(path)
 
 
 @export("keras.callbacks.TerminateOnNaN")

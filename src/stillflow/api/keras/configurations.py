@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stillflow.api.keras import layer, stored_functions
+from stillflow.api.keras import layer, serialization, stored_functions
 from stillflow.api.namespace import KERAS_VERSION, export
 from stillflow.core.dtypes import DType
 from stillflow.core.shapes import Dimension, TensorShape
@@ -15,7 +15,7 @@ ORIGIN = {"keras_version": KERAS_VERSION, "backend": "tensorflow"}
 
 def _plain(value: Any) -> Any:
     if hasattr(value, "get_config"):
-        return {"class_name": type(value).__name__, "config": value.get_config()}
+        return serialization.serialize(value)
     match value:
         case np.ndarray() | np.generic():
             return value.tolist()

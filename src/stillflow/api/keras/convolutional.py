@@ -6,7 +6,8 @@ from stillflow.api import arrays, convolutions, nn
 from stillflow.api.arguments import counting
 from stillflow.api.keras.input_spec import InputSpec
 from stillflow.api.keras.layer import sizes_of
-from stillflow.api.keras.spatial import Spatial, choice
+from stillflow.api.keras.options import choice
+from stillflow.api.keras.spatial import Spatial
 from stillflow.api.keras.variants import with_rank
 from stillflow.api.namespace import export
 from stillflow.core.apply import convert

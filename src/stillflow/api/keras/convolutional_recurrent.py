@@ -5,7 +5,7 @@ import operator
 from typing import Any
 
 from stillflow.api import arrays, constants, convolutions, nn
-from stillflow.api.keras import spatial
+from stillflow.api.keras.options import checked_format, choice, numbers
 from stillflow.api.keras.recurrent import RNN
 from stillflow.api.keras.recurrent_cells import LSTMCell, StandardCell
 from stillflow.api.keras.utils import conv_output_length
@@ -24,9 +24,9 @@ class _Cell(LSTMCell):
         super().__init__(geometry["filters"], **options)
         vars(self).update(geometry)
         for name in "kernel_size", "strides", "dilation_rate":
-            setattr(self, name, spatial.numbers(geometry[name], 2, name))
-        self.padding = spatial.choice(geometry["padding"], "padding", "valid", "same")
-        self.data_format = spatial.data_format(geometry["data_format"])
+            setattr(self, name, numbers(geometry[name], 2, name))
+        self.padding = choice(geometry["padding"], "padding", "valid", "same")
+        self.data_format = checked_format(geometry["data_format"])
         self._axis, self._format = (1, "NCHW") if self.data_format == "channels_first" else (3, "NHWC")
 
     def build(self, input_shape: Any) -> None:

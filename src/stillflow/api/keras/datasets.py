@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stillflow.api.keras import backend
-from stillflow.api.keras.spatial import choice
+from stillflow.api.keras.options import choice
 from stillflow.api.keras.utils_get_file import get_file
 from stillflow.api.namespace import export, named
 from stillflow.core.spec import Array

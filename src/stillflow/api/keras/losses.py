@@ -10,6 +10,7 @@ from stillflow.api.arguments import TensorLike
 from stillflow.api.clipping import clip_by_value
 from stillflow.api.distribute.context import note_keras_reduction
 from stillflow.api.keras import backend, serialization
+from stillflow.api.keras.variants import keywords, signature
 from stillflow.api.namespace import export, named, publish
 from stillflow.api.reductions import reduce_max, reduce_mean, reduce_sum
 from stillflow.api.replay import Replay
@@ -21,19 +22,19 @@ from stillflow.core.operand import Symbolic
 from stillflow.core.tensor import Tensor
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-_BY_NAME: dict[str, Any] = {}
+BY_NAME: dict[str, Any] = {}
 
 
 def _loss(*aliases: str) -> Callable[[_F], _F]:
     def register(function: _F) -> _F:
         for name in function.__name__, *aliases:
-            _BY_NAME[name] = publish(function, f"keras.losses.{name}")
+            BY_NAME[name] = publish(function, f"keras.losses.{name}")
         return function
 
     return register
 
 
-def _pair(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
+def of_one_dtype(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
     y_pred = convert(y_pred)
     return convert(math.cast(y_true, y_pred.dtype)), y_pred
 
@@ -41,32 +42,32 @@ def _pair(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
 @_loss("mse", "MSE")
 def mean_squared_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """The mean of (y_pred - y_true) ** 2 over the last axis."""
-    y_true, y_pred = _pair(y_true, y_pred)
+    y_true, y_pred = of_one_dtype(y_true, y_pred)
     return reduce_mean(math.squared_difference(y_pred, y_true), -1)
 
 
 @_loss("mae", "MAE")
 def mean_absolute_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """The mean of |y_pred - y_true| over the last axis."""
-    y_true, y_pred = _pair(y_true, y_pred)
+    y_true, y_pred = of_one_dtype(y_true, y_pred)
     return reduce_mean(abs(y_pred - y_true), -1)
 
 
 @_loss("mape", "MAPE")
 def mean_absolute_percentage_error(y_true: TensorLike, y_pred: TensorLike) -> Any:
     """The mean error over the last axis, in percent of |y_true|."""
-    y_true, y_pred = _pair(y_true, y_pred)
+    y_true, y_pred = of_one_dtype(y_true, y_pred)
     return 100.0 * reduce_mean(abs((y_true - y_pred) / math.maximum(abs(y_true), backend.epsilon())), -1)
 
 
 @_loss("msle", "MSLE")
 def mean_squared_logarithmic_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """`mean_squared_error` of log(1 + y), where negative values count as zero."""
-    return mean_squared_error(*(math.log(math.maximum(y, backend.epsilon()) + 1) for y in _pair(y_true, y_pred)))
+    return mean_squared_error(*(math.log(math.maximum(y, backend.epsilon()) + 1) for y in of_one_dtype(y_true, y_pred)))
 
 
 def _margins(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
-    y_true, y_pred = _pair(y_true, y_pred)
+    y_true, y_pred = of_one_dtype(y_true, y_pred)
     if backend.does(releases.KERAS_HINGE_TAKES_LABELS_AS_THEY_ARE):
         return math.maximum(1 - y_true * y_pred, 0)
     binary = apply("All", arrays.reshape(math.equal(y_true, 0) | math.equal(y_true, 1), [-1]), 0, keep_dims=False)
@@ -88,7 +89,7 @@ def squared_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
 @_loss()
 def categorical_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """By how much the true class fails to lead the best other by 1."""
-    y_true, y_pred = _pair(y_true, y_pred)
+    y_true, y_pred = of_one_dtype(y_true, y_pred)
     return math.maximum(
         convert(0, y_pred.dtype), reduce_max((1 - y_true) * y_pred, -1) - reduce_sum(y_true * y_pred, -1) + 1
     )
@@ -101,13 +102,13 @@ def huber_loss(y_true: TensorLike, y_pred: TensorLike, delta: float = 1.0) -> Te
     return math.add(0.5 * (near * near), delta * (error - near))
 
 
-_BY_NAME["huber_loss"] = huber_loss
+BY_NAME["huber_loss"] = huber_loss
 
 
 @_loss()
 def logcosh(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """The mean of log(cosh(y_pred - y_true)) over the last axis."""
-    y_true, y_pred = _pair(y_true, y_pred)
+    y_true, y_pred = of_one_dtype(y_true, y_pred)
     error = y_pred - y_true
     return reduce_mean(error + apply("Softplus", -2 * error) - log(2), -1)
 
@@ -115,14 +116,14 @@ def logcosh(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
 @_loss("kld", "KLD")
 def kullback_leibler_divergence(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """The sum of y_true * log(y_true / y_pred) over the last axis."""
-    y_true, y_pred = (clip_by_value(y, backend.epsilon(), 1) for y in _pair(y_true, y_pred))
+    y_true, y_pred = (clip_by_value(y, backend.epsilon(), 1) for y in of_one_dtype(y_true, y_pred))
     return reduce_sum(y_true * math.log(y_true / y_pred), -1)
 
 
 @_loss()
 def poisson(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """The mean of y_pred - y_true * log(y_pred) over the last axis."""
-    y_true, y_pred = _pair(y_true, y_pred)
+    y_true, y_pred = of_one_dtype(y_true, y_pred)
     return reduce_mean(y_pred - y_true * math.log(y_pred + backend.epsilon()), -1)
 
 
@@ -198,7 +199,7 @@ def categorical_crossentropy(
     y_true: TensorLike, y_pred: TensorLike, from_logits: bool = False, label_smoothing: TensorLike = 0
 ) -> Any:
     """-sum(y_true * log(y_pred)) over the last axis."""
-    y_true, y_pred = _pair(y_true, y_pred)
+    y_true, y_pred = of_one_dtype(y_true, y_pred)
     return _categorical(_smoothed(y_true, label_smoothing, lambda: arrays.shape(y_true)[1]), y_pred, from_logits)
 
 
@@ -215,7 +216,7 @@ def binary_crossentropy(
     y_true: TensorLike, y_pred: TensorLike, from_logits: bool = False, label_smoothing: TensorLike = 0
 ) -> Tensor:
     """The mean logistic loss over the last axis."""
-    y_true, y_pred = _pair(y_true, y_pred)
+    y_true, y_pred = of_one_dtype(y_true, y_pred)
     return reduce_mean(_binary(_smoothed(y_true, label_smoothing, lambda: 2), y_pred, from_logits), -1)
 
 
@@ -238,7 +239,7 @@ class Reduction:
             raise ValueError(f"the reduction must be one of {cls.all()}, not {key!r}")
 
 
-def _weighted(losses: Tensor, weights: Tensor) -> Any:
+def weighted(losses: Tensor, weights: Tensor) -> Any:
     """The weights match the leading axes of the losses, and may have one more axis of size 1."""
     mine, theirs = weights.spec.dims, losses.spec.dims
     if mine and theirs is not None:
@@ -269,7 +270,7 @@ class Loss:
             losses = convert(self.call(y_true, y_pred))
             total = math.cast(losses, dtypes.float32)
             if sample_weight is not None:
-                total = _weighted(total, convert(math.cast(sample_weight, dtypes.float32)))
+                total = weighted(total, convert(math.cast(sample_weight, dtypes.float32)))
             if self.reduction == Reduction.SUM:
                 total = reduce_sum(total)
             elif self.reduction != Reduction.NONE and total.spec.size:
@@ -286,7 +287,7 @@ class Loss:
         return cls(**config)
 
 
-def _of_one_rank(y_true: Any, y_pred: Any) -> tuple[Any, Any]:
+def of_one_rank(y_true: Any, y_pred: Any) -> tuple[Any, Any]:
     """Drops a last axis of size 1 that only one of two tensors has."""
     if isinstance(y_true, Symbolic) and isinstance(y_pred, Symbolic):
         true, pred = (convert(y).spec.dims for y in (y_true, y_pred))
@@ -305,16 +306,14 @@ class _OfFunction(Loss):
     _signature: ClassVar[inspect.Signature]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        self._fn_kwargs = dict(bound.arguments)
+        self._fn_kwargs = keywords(self._signature, args, kwargs)
         super().__init__(self._fn_kwargs.pop("reduction"), self._fn_kwargs.pop("name"))
         vars(self).update(self._fn_kwargs, fn=type(self)._function)
         self._replay = Replay()
 
     def call(self, y_true: TensorLike, y_pred: TensorLike) -> Any:
         if releases.VERSION_2:
-            y_true, y_pred = _of_one_rank(y_true, y_pred)
+            y_true, y_pred = of_one_rank(y_true, y_pred)
         return type(self)._function(y_true, y_pred, **self._fn_kwargs)
 
     def __call__(self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None) -> Any:
@@ -328,11 +327,9 @@ class _OfFunction(Loss):
 
 
 def _class(name: str, function: Callable[..., Any], **options: Any) -> None:
-    defaults = options | {"reduction": Reduction.AUTO, "name": function.__name__}
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    signature = inspect.Signature([inspect.Parameter(key, kind, default=value) for key, value in defaults.items()])
-    made = type(name, (_OfFunction,), {"_function": function, "_signature": signature})
-    _BY_NAME[name] = named(made, f"`{function.__name__}`, weighted and reduced.", f"keras.losses.{name}")
+    form = signature(lambda: None, **options, reduction=Reduction.AUTO, name=function.__name__)
+    made = type(name, (_OfFunction,), {"_function": function, "_signature": form})
+    BY_NAME[name] = named(made, f"`{function.__name__}`, weighted and reduced.", f"keras.losses.{name}")
 
 
 _class("MeanSquaredError", mean_squared_error)
@@ -361,7 +358,7 @@ def serialize(loss: Any) -> Any:
 @export("keras.losses.deserialize")
 def deserialize(name: Any, custom_objects: Any = None) -> Any:
     """Undoes `serialize`."""
-    return serialization.deserialize(name, _BY_NAME.get, "loss function", custom_objects)
+    return serialization.deserialize(name, BY_NAME.get, "loss function", custom_objects)
 
 
 @export("keras.losses.get")

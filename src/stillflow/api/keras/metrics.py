@@ -11,7 +11,7 @@ from stillflow.api import arrays, constants, framework, indexing, math, nest, nn
 from stillflow.api.arguments import TensorLike
 from stillflow.api.keras import backend, losses, serialization
 from stillflow.api.keras.layer import Layer, is_built_in, is_our_function
-from stillflow.api.keras.variants import keywords
+from stillflow.api.keras.variants import keywords, signature
 from stillflow.api.namespace import export, module, named, publish
 from stillflow.api.reductions import reduce_mean, reduce_sum
 from stillflow.api.variables import VariableAggregation, VariableSynchronization
@@ -40,7 +40,7 @@ def accuracy(y_true: TensorLike, y_pred: TensorLike) -> Any:
 @export("keras.metrics.binary_accuracy")
 def binary_accuracy(y_true: TensorLike, y_pred: TensorLike, threshold: float = 0.5) -> Any:
     """The share of the last axis in which the prediction lies on the label's side of the threshold."""
-    y_true, y_pred = losses._pair(y_true, y_pred)
+    y_true, y_pred = losses.of_one_dtype(y_true, y_pred)
     return reduce_mean(_scores(math.equal(y_true, math.cast(y_pred > threshold, y_pred.dtype))), -1)
 
 
@@ -74,7 +74,7 @@ def sparse_top_k_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike, k:
 
 
 _ONLY_LOSSES = "huber_loss", "logcosh", "categorical_hinge", "cosine_similarity"
-for _name, _function in losses._BY_NAME.items():
+for _name, _function in losses.BY_NAME.items():
     if not isinstance(_function, type) and _name not in _ONLY_LOSSES:
         publish(_function, f"keras.metrics.{_name}")
 
@@ -193,7 +193,7 @@ def _sum_and_count(values: TensorLike, weights: TensorLike, dtype: Any) -> tuple
         return reduce_sum(values), arrays.size(values)
     shares = convert(math.cast(weights, dtype))
     if values.spec.rank != 0:
-        shares = losses._weighted(constants.ones_like(values), shares)
+        shares = losses.weighted(constants.ones_like(values), shares)
     return reduce_sum(values * shares), reduce_sum(shares)
 
 
@@ -240,7 +240,7 @@ class MeanTensor(Mean):
             self.total, self.count = self._totals("total", "count", shape=values.shape)
         self.total.shape.assert_is_compatible_with(values.shape)
         weights = convert(math.cast(1 if sample_weight is None else sample_weight, self.dtype))
-        shares = losses._weighted(constants.ones_like(values), weights)
+        shares = losses.weighted(constants.ones_like(values), weights)
         return self._add(values * shares, shares)
 
     def result(self) -> Any:
@@ -258,7 +258,7 @@ class MeanMetricWrapper(Mean):
         self._fn, self._fn_kwargs = fn, kwargs
 
     def update_state(self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None) -> Any:  # type: ignore[override]
-        pair = losses._of_one_rank(*(math.cast(y, self.dtype) for y in (y_true, y_pred)))
+        pair = losses.of_one_rank(*(math.cast(y, self.dtype) for y in (y_true, y_pred)))
         return super().update_state(self._fn(*pair, **self._fn_kwargs), sample_weight)
 
     def get_config(self) -> dict[str, Any]:
@@ -268,9 +268,7 @@ class MeanMetricWrapper(Mean):
 def _mean_of(name: str, function: Callable[..., Any], label: str | None = None, **defaults: Any) -> Any:
     usual = {"name": label or function.__name__, "dtype": None}
     defaults = defaults | usual if "k" in defaults else usual | defaults
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    parameters = [inspect.Parameter(key, kind, default=value) for key, value in defaults.items()]
-    form = inspect.Signature([inspect.Parameter("self", kind), *parameters])
+    form = signature(lambda self: None, **defaults)
 
     def __init__(*args: Any, **kwargs: Any) -> None:
         MeanMetricWrapper.__init__(fn=function, **keywords(form, args, kwargs))
@@ -339,7 +337,7 @@ def deserialize(config: Any, custom_objects: Any = None) -> Any:
     """Undoes `serialize`."""
 
     def find(name: str) -> Any:
-        function = accuracy if name == "accuracy" else losses._BY_NAME.get(name)
+        function = accuracy if name == "accuracy" else losses.BY_NAME.get(name)
         return function if inspect.isfunction(function) else getattr(module("keras.metrics"), name, None)
 
     return serialization.deserialize(config, find, "metric function", custom_objects)

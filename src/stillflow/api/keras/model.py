@@ -1,7 +1,6 @@
 """`Model`: compiling, training, evaluating and predicting."""
 
 import contextlib
-import inspect
 from typing import Any
 
 import numpy as np
@@ -161,9 +160,6 @@ class Model(Network):
             input_names=sorted(inputs) if isinstance(inputs, dict) else [f"input_{n + 1}" for n in range(len(flat))],
             output_names=[f"output_{n + 1}" for n in range(len(outputs))],
         )
-
-    def _takes_training(self) -> bool:
-        return "training" in inspect.signature(self.call).parameters
 
     def _packed(self, inputs: list[Any]) -> Any:
         return nest.pack_sequence_as(self._input_structure if self._topology is None else self._topology.inputs, inputs)

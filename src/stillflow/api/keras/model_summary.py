@@ -9,7 +9,7 @@ from stillflow.api.namespace import export
 
 
 def _is_a_chain(model: Any) -> bool:
-    if model._topology is None or hasattr(model, "pop"):
+    if model._topology is None or model._is_sequential:
         return True
     calls = model._topology.nodes
     straight = all(node.parents == [before] for before, node in itertools.pairwise(calls))

@@ -11,14 +11,18 @@ from stillflow.api.keras.input_layer import Input, InputLayer
 from stillflow.api.keras.layer import Layer, deserialize, in_a_model, serialize
 from stillflow.api.keras.model import Model
 from stillflow.api.keras.network import Network
-from stillflow.api.keras.op_layers import AddLoss, AddMetric
+from stillflow.api.keras.op_layers import AddLoss, AddMetric, TensorFlowOpLayer
 from stillflow.api.keras.weights import current
 from stillflow.api.namespace import export
 
 
+def _is_made_of_layers(layer: Any) -> bool:
+    return isinstance(layer, Network) and layer._is_made_of_layers
+
+
 def _declared_input(layer: Any) -> tuple[Any, Any]:
     """The shape with the batch, or None, and the dtype that a first layer says it takes."""
-    while isinstance(layer, Network) and (layer._is_graph_network or isinstance(layer, Sequential)) and layer._layers:
+    while _is_made_of_layers(layer) and layer._layers:
         layer = layer._layers[0]
     return getattr(layer, "_batch_input_shape", None), layer.dtype
 
@@ -27,6 +31,7 @@ def _declared_input(layer: Any) -> tuple[Any, Any]:
 class Sequential(Model):
     """Layers in a row. If the first states its input shape they are built at once, and otherwise at the first call."""
 
+    _is_sequential = True
     _build_input_shape: Any = None
     _row: list[Layer]
     """The layers that were added."""
@@ -159,15 +164,15 @@ class Sequential(Model):
 @export("keras.models.clone_model")
 def clone_model(model: Any, input_tensors: Any = None, clone_function: Any = None) -> Any:
     """A model of the same form with new weights, or with whatever layers `clone_function` gives."""
-    if not isinstance(model, Sequential) and not getattr(model, "_is_graph_network", False):
+    if not _is_made_of_layers(model):
         raise ValueError(f"only Sequential and functional models can be cloned, not {model!r}")
 
     def copy(layer: Any) -> Any:
         if clone_function is not None:
             return clone_function(layer)
-        if isinstance(layer, Sequential) or getattr(layer, "_is_graph_network", False):
+        if _is_made_of_layers(layer):
             return clone_model(layer)
-        return layer if hasattr(layer, "_adopt_op") else type(layer).from_config(layer.get_config())
+        return layer if isinstance(layer, TensorFlowOpLayer) else type(layer).from_config(layer.get_config())
 
     if input_tensors is not None:
         inputs = [x if nodes.history_of(x) else Input(tensor=x) for x in nest.flatten(input_tensors)]

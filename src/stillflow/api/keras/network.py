@@ -27,6 +27,7 @@ class Network(Layer):
     """With inputs and outputs, the layers between them. Otherwise a subclass keeps layers as attributes."""
 
     _is_pure = True
+    _is_sequential = False
     _topology: Topology | None = None
     inputs: Any = None
     outputs: Any = None
@@ -63,6 +64,11 @@ class Network(Layer):
     @property
     def _is_graph_network(self) -> bool:
         return self._topology is not None
+
+    @property
+    def _is_made_of_layers(self) -> bool:
+        """Whether it is Sequential or functional, so that its layers describe it. A subclass's `call` is code."""
+        return self._is_sequential or self._is_graph_network
 
     @property
     def layers(self) -> list[Any]:
@@ -173,9 +179,11 @@ class Network(Layer):
             self._on_placeholders(input_shape)
         self.built = True
 
+    def _takes_training(self) -> bool:
+        return "training" in inspect.signature(self.call).parameters
+
     def _on_placeholders(self, input_shape: Any, dtype: Any = None) -> Any:
-        parameters = inspect.signature(self.call).parameters
-        phase = {"training": False} if "training" in parameters else {}
+        phase = {"training": False} if self._takes_training() else {}
         with nodes.symbolic_graph().as_default():
             inputs = map_shapes(lambda shape: constants.placeholder(dtype or backend.floatx(), shape), input_shape)
             return self.call(inputs, **phase)
@@ -252,29 +260,33 @@ class Network(Layer):
 
     def save(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
         """The same as `keras.models.save_model`."""
-        _saving().save_model(self, filepath, *args, **kwargs)
+        from stillflow.api.keras import saving
+
+        saving.save_model(self, filepath, *args, **kwargs)
 
     def save_weights(self, filepath: Any, overwrite: bool = True, save_format: str | None = None) -> None:
         """Writes the weights, as HDF5 or as a checkpoint."""
-        _saving().save_weights(self, filepath, overwrite, save_format)
+        from stillflow.api.keras import saving
+
+        saving.save_weights(self, filepath, overwrite, save_format)
 
     def load_weights(self, filepath: Any, by_name: bool = False, **kwargs: Any) -> Any:
         """Reads what `save_weights` or `save` wrote."""
-        return _saving().load_weights(self, filepath, by_name, **kwargs)
+        from stillflow.api.keras import saving
+
+        return saving.load_weights(self, filepath, by_name, **kwargs)
 
     def to_json(self, **kwargs: Any) -> Any:
         """The configuration as JSON text."""
-        return _saving().to_json(self, **kwargs)
+        from stillflow.api.keras import configurations
+
+        return configurations.to_json(self, **kwargs)
 
     def to_yaml(self, **kwargs: Any) -> Any:
         """The configuration as YAML text."""
-        return _saving().to_yaml(self, **kwargs)
+        from stillflow.api.keras import configurations
 
-
-def _saving() -> Any:
-    import importlib
-
-    return importlib.import_module("stillflow.api.keras.saving")
+        return configurations.to_yaml(self, **kwargs)
 
 
 @export("contrib.eager.Network")

@@ -4,9 +4,10 @@ from typing import Any
 
 from stillflow.api import arrays, math, nn, random
 from stillflow.api.arguments import counting
-from stillflow.api.keras import backend, spatial
+from stillflow.api.keras import backend
 from stillflow.api.keras.input_spec import InputSpec
 from stillflow.api.keras.layer import BuiltIn
+from stillflow.api.keras.options import checked_format
 from stillflow.api.keras.variants import with_rank
 from stillflow.api.namespace import export
 from stillflow.core import releases
@@ -64,7 +65,7 @@ class SpatialDropout(Dropout):
     """Dropout of whole channels."""
 
     def __init__(self, rate: Any, data_format: str | None = None, seed: int | None = None, **kwargs: Any) -> None:
-        self.data_format = spatial.data_format(data_format)
+        self.data_format = checked_format(data_format)
         ones = (1,) * self.rank
         shape = (None, None, *ones) if self.data_format == "channels_first" else (None, *ones, None)
         kwargs.pop("noise_shape", None)  # TensorFlow saves one, and never looks at it.

@@ -43,7 +43,7 @@ class _FunctionLoss(losses.Loss):
         self.fn = fn
 
     def call(self, y_true: Any, y_pred: Any) -> Any:
-        return self.fn(*(losses._of_one_rank(y_true, y_pred) if releases.VERSION_2 else (y_true, y_pred)))
+        return self.fn(*(losses.of_one_rank(y_true, y_pred) if releases.VERSION_2 else (y_true, y_pred)))
 
 
 def _as_loss(identifier: Any) -> Any:
@@ -60,7 +60,7 @@ def _mean_of_replicas(each: Any, replicas: int) -> Any:
     rows = arrays.shape(each)[0]
     most = (rows + replicas - 1) // replicas
     taken = math.minimum(most, rows - constants.range_(rows) // most * most)
-    return reduce_mean(losses._weighted(each, convert(math.cast(rows / (replicas * taken), each.dtype))))
+    return reduce_mean(losses.weighted(each, convert(math.cast(rows / (replicas * taken), each.dtype))))
 
 
 def _weighted_loss(loss: Any, y_true: Any, y_pred: Any, weights: Any, replicas: int) -> Any:
@@ -181,7 +181,7 @@ class Objective:
             output, mask = outputs[place], getattr(outputs[place], "_keras_mask", None)
             if mask is not None:
                 mask = convert(math.cast(mask, dtypes.float32))
-                weight = mask if weight is None else losses._weighted(mask, weight)
+                weight = mask if weight is None else losses.weighted(mask, weight)
             each.append(_weighted_loss(self.losses[place], target, output, weight, self.model._replicas))
             target = math.cast(target, output.dtype)
             if mask is None and backend.does(releases.KERAS_TRAINS_IN_ITS_FIRST_FORM):

@@ -1,7 +1,6 @@
 """The base class of Keras's optimizers, with the hooks that programs' own subclasses override."""
 
 import functools
-import inspect
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -12,6 +11,7 @@ from stillflow.api.gradients import gradients
 from stillflow.api.initializers import Constant
 from stillflow.api.keras import backend, initializers, schedules
 from stillflow.api.keras.schedules import LearningRateSchedule
+from stillflow.api.keras.variants import takes
 from stillflow.api.namespace import export
 from stillflow.api.replay import Replay
 from stillflow.api.train.steps import (
@@ -35,11 +35,6 @@ from stillflow.core.tensor import Tensor
 
 ApplyState = dict[tuple[str, DType], dict[str, Any]]
 """The scalars of one step, by the device and dtype of the variables that they serve."""
-
-
-@functools.cache
-def _takes_state(hook: Any) -> bool:
-    return "apply_state" in inspect.signature(hook).parameters
 
 
 @export("keras.optimizers.Optimizer")
@@ -151,7 +146,7 @@ class Optimizer:
     def _update(self, grad: Any, variable: Variable, state: ApplyState) -> Any:
         sparse = isinstance(grad, IndexedSlices)
         hook = type(self)._resource_apply_sparse if sparse else type(self)._resource_apply_dense
-        options = {"apply_state": state} if _takes_state(hook) else {}
+        options = {"apply_state": state} if takes(hook, "apply_state") else {}
         with update_scope(variable):
             if sparse:
                 return self._resource_apply_sparse_duplicate_indices(grad.values, variable, grad.indices, **options)

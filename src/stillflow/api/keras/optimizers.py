@@ -66,10 +66,9 @@ class _Fused(Optimizer):
 
     def __init_subclass__(cls) -> None:
         if cls.__module__ == __name__:
-            if cls.__name__ in _FIRST_FORMS:
-                cls.__init__ = _with_first_form(cls.__init__, *_FIRST_FORMS[cls.__name__])  # type: ignore[method-assign]
             _CLASSES[cls.__name__.lower()] = publish(cls, f"keras.optimizers.{cls.__name__}")
             if cls.__name__ in _FIRST_FORMS:
+                cls.__init__ = _with_first_form(cls.__init__, *_FIRST_FORMS[cls.__name__])  # type: ignore[method-assign]
                 publish(cls, f"python.keras.optimizers.{cls.__name__.lower()}")
 
     def __init__(self, name: str, options: dict[str, Any], learning_rate: Any, **arguments: Any) -> None:

@@ -4,7 +4,8 @@ from typing import Any
 
 from stillflow.api import arrays, math, pooling, reductions
 from stillflow.api.arguments import counting
-from stillflow.api.keras.spatial import Spatial, choice
+from stillflow.api.keras.options import choice
+from stillflow.api.keras.spatial import Spatial
 from stillflow.api.keras.variants import with_rank
 
 

@@ -1,14 +1,12 @@
 """The cells of Keras's recurrent layers."""
 
-import functools
-import inspect
 from typing import Any, Self
 
 from stillflow.api import arrays, constants, linalg, nest, nn
 from stillflow.api.arguments import refuse
 from stillflow.api.keras import backend
 from stillflow.api.keras.layer import BuiltIn, Layer, deserialize, is_our_function, map_shapes, serialize
-from stillflow.api.keras.variants import variant
+from stillflow.api.keras.variants import takes, variant
 from stillflow.api.namespace import export
 from stillflow.api.rnn import recurrence
 from stillflow.api.rnn.cell import RNNCell, first_state
@@ -40,11 +38,6 @@ def output_sizes(cell: Any) -> Any:
     return nest.flatten(cell.state_size)[0] if sizes is None else sizes
 
 
-@functools.cache
-def _takes(call: Any, name: str) -> bool:
-    return name in inspect.signature(call).parameters
-
-
 def call_cell(cell: Any, inputs: Any, states: list[Any], training: Any, constants: Any) -> tuple[Any, list[Any]]:
     """One step of any kind of cell, with the states as a flat list."""
     sizes = cell.state_size
@@ -52,7 +45,7 @@ def call_cell(cell: Any, inputs: Any, states: list[Any], training: Any, constant
         outputs, new = cell(inputs, nest.pack_sequence_as(sizes, states))
     else:
         given = {"training": training, "constants": constants}
-        options = {name: value for name, value in given.items() if _takes(type(cell).call, name)}
+        options = {name: value for name, value in given.items() if takes(type(cell).call, name)}
         if constants is None:
             options.pop("constants", None)
         outputs, new = cell.call(

@@ -6,10 +6,11 @@ from typing import Any
 from stillflow.api import arrays
 from stillflow.api.arguments import counting
 from stillflow.api.image.resizing import resize_bilinear
-from stillflow.api.keras import backend, spatial
+from stillflow.api.keras import backend
 from stillflow.api.keras.input_spec import InputSpec
 from stillflow.api.keras.layer import BuiltIn, sizes_of
-from stillflow.api.keras.spatial import Spatial, choice, numbers
+from stillflow.api.keras.options import checked_format, choice, numbers
+from stillflow.api.keras.spatial import Spatial
 from stillflow.api.keras.variants import with_rank
 from stillflow.api.namespace import export
 from stillflow.core import releases
@@ -29,7 +30,7 @@ class Flatten(BuiltIn):
 
     def __init__(self, data_format: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.data_format = spatial.data_format(data_format)
+        self.data_format = checked_format(data_format)
         self.input_spec = InputSpec(min_ndim=1)
 
     def call(self, inputs: Any) -> Any:

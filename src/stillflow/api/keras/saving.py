@@ -9,8 +9,6 @@ import numpy as np
 from stillflow.api import nest
 from stillflow.api.arguments import refuse
 from stillflow.api.keras import backend, configurations, layer, optimizers, serialization
-from stillflow.api.keras.configurations import to_json as to_json
-from stillflow.api.keras.configurations import to_yaml as to_yaml
 from stillflow.api.keras.convolutional import Conv
 from stillflow.api.keras.cudnn_recurrent import in_layout_of
 from stillflow.api.keras.optimizer import Optimizer
@@ -221,7 +219,7 @@ def save_model(
         save.write(model, path, signatures, options, keras_models.described(model, include_optimizer))
         return
     refuse(signatures=signatures, options=options)
-    if not (model._is_graph_network or isinstance(model, module("keras").Sequential)):
+    if not model._is_made_of_layers:
         raise NotImplementedError("HDF5 cannot describe a subclassed model; use save_weights, or save_format='tf'")
     texts = configurations.ORIGIN | {"model_config": configurations.dumps(layer.serialize(model))}
     if training := include_optimizer and training_config(model):

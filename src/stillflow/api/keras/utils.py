@@ -8,15 +8,16 @@ import numpy as np
 
 from stillflow.api import nest
 from stillflow.api.arguments import as_list
-from stillflow.api.keras import nodes, serialization, spatial
+from stillflow.api.keras import nodes, serialization
+from stillflow.api.keras.options import checked_format, numbers
 from stillflow.api.namespace import export, publish
 from stillflow.api.unsupported import unsupported
 from stillflow.core.spec import Array
 
 _GENERIC, _CONV = "python.keras.utils.generic_utils.", "python.keras.utils.conv_utils."
 
-publish(spatial.numbers, _CONV + "normalize_tuple")
-publish(spatial.data_format, _CONV + "normalize_data_format", "python.keras.backend.normalize_data_format")
+publish(numbers, _CONV + "normalize_tuple")
+publish(checked_format, _CONV + "normalize_data_format", "python.keras.backend.normalize_data_format")
 unsupported("plot_model draws a model without Graphviz", "keras.utils.model_to_dot")
 
 

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from stillflow.api.arguments import refuse
-from stillflow.api.keras.spatial import choice
+from stillflow.api.keras.options import choice
 from stillflow.api.namespace import export
 
 

@@ -1,5 +1,6 @@
-"""Classes and functions that differ from others only in their parameters and defaults."""
+"""Signatures, and classes and functions that differ from others only in their parameters and defaults."""
 
+import functools
 import inspect
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -7,6 +8,12 @@ from typing import Any
 from stillflow.api.namespace import named
 
 REQUIRED = inspect.Parameter.empty
+
+
+@functools.cache
+def takes(method: Callable[..., Any], name: str) -> bool:
+    """Whether a class's method has a parameter of this name."""
+    return name in inspect.signature(method).parameters
 
 
 def signature(function: Callable[..., Any], without: Collection[str] = (), **defaults: Any) -> inspect.Signature:

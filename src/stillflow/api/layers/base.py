@@ -2,22 +2,17 @@
 
 import copy
 import functools
-import inspect
 from typing import Any
 
 from stillflow.api.framework import GraphKeys
 from stillflow.api.keras import backend, layer
+from stillflow.api.keras.variants import takes
 from stillflow.api.keras.weights import penalty
 from stillflow.api.namespace import export
 from stillflow.api.variable_scope import VariableScope, get_variable, variable_scope
 from stillflow.api.variables import VariableSynchronization
 from stillflow.core import dtypes, releases
 from stillflow.core.graph import Graph, get_default_graph
-
-
-@functools.cache
-def _takes_scope(call: Any) -> bool:
-    return "scope" in inspect.signature(call).parameters
 
 
 @export("layers.Layer")
@@ -68,7 +63,7 @@ class Layer(layer.Layer):
         if self.built and get_default_graph().is_eager and layer.is_built_in(type(self)):
             return super().__call__(inputs, *args, **kwargs)
         with self._in_scope(scope) as entered:
-            if _takes_scope(type(self).call):
+            if takes(type(self).call, "scope"):
                 kwargs["scope"] = entered
             outputs = super().__call__(inputs, *args, **kwargs)
         if updates := (self._updates if releases.FROZEN_LAYERS_UPDATE else self.updates):

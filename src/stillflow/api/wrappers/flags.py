@@ -134,10 +134,10 @@ def _definer(define: Callable[..., Any]) -> Callable[..., Any]:
     return define_flag
 
 
-for _kind in "bool", "boolean", "float", "integer", "string":
+_OLDEST_KINDS = "bool", "boolean", "float", "integer", "string"
+for _kind in _OLDEST_KINDS:
     named(_definer(getattr(flags, f"DEFINE_{_kind}")), f"Defines a flag of type {_kind}.", *_paths(f"DEFINE_{_kind}"))
 
-_OURS = ("FLAGS", "DEFINE_bool", "DEFINE_boolean", "DEFINE_float", "DEFINE_integer", "DEFINE_string")
 for _name in flags.__all__:
-    if _name not in _OURS:
+    if _name != "FLAGS" and _name.removeprefix("DEFINE_") not in _OLDEST_KINDS:
         publish(getattr(flags, _name), *_paths(_name))

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from stillflow.api.keras import backend, spatial
-from stillflow.api.keras.spatial import choice
+from stillflow.api.keras import backend
+from stillflow.api.keras.options import checked_format, choice
 from stillflow.api.keras.variants import REQUIRED, keywords, signature
 from stillflow.api.namespace import export, named
 from stillflow.core.spec import Array
@@ -43,7 +43,7 @@ def img_to_array(img: Any, data_format: str | None = None, dtype: Any = None) ->
     if x.ndim not in (2, 3):
         raise ValueError(f"an image has 2 or 3 axes, but this has the shape {x.shape}")
     x = np.atleast_3d(x if x.flags.writeable else x.copy())
-    return x.transpose(2, 0, 1) if spatial.data_format(data_format) == "channels_first" else x
+    return x.transpose(2, 0, 1) if checked_format(data_format) == "channels_first" else x
 
 
 @export(HOME + "array_to_img")
@@ -53,7 +53,7 @@ def array_to_img(x: Any, data_format: str | None = None, scale: bool = True, dty
 
     if (x := np.asarray(x, dtype or backend.floatx())).ndim != 3:
         raise ValueError(f"expected one image with an axis of channels, but got the shape {x.shape}")
-    x = x.transpose(1, 2, 0) if spatial.data_format(data_format) == "channels_first" else x
+    x = x.transpose(1, 2, 0) if checked_format(data_format) == "channels_first" else x
     if scale:
         x = x - x.min()
         x = x / (x.max() or 1) * 255

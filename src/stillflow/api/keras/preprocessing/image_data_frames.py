@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from stillflow.api.arguments import as_list
+from stillflow.api.keras.options import choice
 from stillflow.api.keras.preprocessing.image_iterators import CLASS_MODES, ENDINGS, FromFiles, part_of
-from stillflow.api.keras.spatial import choice
 
 
 class DataFrameIterator(FromFiles):

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stillflow.api.keras import backend, spatial
+from stillflow.api.keras import backend
+from stillflow.api.keras.options import checked_format
 from stillflow.api.keras.preprocessing import image
 from stillflow.api.keras.preprocessing.image_data_frames import DataFrameIterator
 from stillflow.api.keras.preprocessing.image_iterators import DirectoryIterator, NumpyArrayIterator
@@ -65,7 +66,7 @@ class ImageDataGenerator:
         for name in "zoom_range", "brightness_range":
             if (bounds := getattr(self, name)) is not None and np.shape(bounds) != (2,):
                 raise ValueError(f"{name} must be a lower and an upper bound, not {bounds!r}")
-        self.data_format, self.dtype = spatial.data_format(data_format), dtype or backend.floatx()
+        self.data_format, self.dtype = checked_format(data_format), dtype or backend.floatx()
         is_first = self.data_format == "channels_first"
         self.row_axis, self.col_axis, self.channel_axis = (2, 3, 1) if is_first else (1, 2, 3)
         self.featurewise_center = featurewise_center or featurewise_std_normalization or zca_whitening

@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from stillflow.api.keras import backend, spatial
+from stillflow.api.keras import backend
+from stillflow.api.keras.options import checked_format, choice
 from stillflow.api.keras.preprocessing.image import COLOR_MODES, HOME, array_to_img, img_to_array, load_img
 from stillflow.api.keras.sequence import Sequence
-from stillflow.api.keras.spatial import choice
 from stillflow.api.namespace import export
 
 ENDINGS = ".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".tif", ".tiff"
@@ -86,7 +86,7 @@ class _Augmenting(Iterator):
     def _keep(self, arguments: dict[str, Any]) -> None:
         names = "image_data_generator", "save_to_dir", "save_prefix", "save_format", "subset"
         vars(self).update({name: arguments[name] for name in names})
-        self.data_format = spatial.data_format(arguments["data_format"])
+        self.data_format = checked_format(arguments["data_format"])
         self.dtype = arguments["dtype"] or backend.floatx()
 
     def _images(self, indices: Any, read: Any, shape: tuple[int, ...]) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from stillflow.api.keras.options import choice
 from stillflow.api.keras.sequence import Sequence
-from stillflow.api.keras.spatial import choice
 from stillflow.api.namespace import export
 from stillflow.core.spec import Array
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from stillflow.api.keras.spatial import choice
+from stillflow.api.keras.options import choice
 from stillflow.api.namespace import export
 from stillflow.core.spec import Array
 
