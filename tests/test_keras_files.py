@@ -239,3 +239,36 @@ for first, x in (layers.DenseFeatures([columns.numeric_column("size"), ids]), fe
     print("ok")
 """)
     assert run("--tf", release, script) == "ok\nok\n"
+
+
+def test_a_sequential_keeps_an_added_loss_in_hdf5(tmp_path):
+    model = small(layers.Dense(2))
+    model.add_loss(tf.reduce_sum(tf.square(model.layers[0].output)))
+    model.compile("sgd", "mse")
+    model.save(tmp_path / "model.h5")
+    again = keras.models.load_model(tmp_path / "model.h5")
+    assert_allclose(again.evaluate(X, X, verbose=0), model.evaluate(X, X, verbose=0), 1e-6)
+    assert again.evaluate(X, X, verbose=0) > np.mean((again.predict(X) - X) ** 2) + 1e-3
+
+
+def test_a_file_without_a_models_appended_variables_loads_the_others(tmp_path):
+    class Scaled(keras.Model):
+        def __init__(self, count):
+            super().__init__()
+            self.factors, self.dense = [], layers.Dense(2)
+            self.factors.extend(tf.Variable(1.0) for _ in range(count))
+
+        def call(self, x):
+            return self.dense(x)
+
+    without, model = small(Scaled(0)), small(Scaled(1))
+    without.save_weights(tmp_path / "weights.h5")
+    model.load_weights(tmp_path / "weights.h5")
+    assert len(model.weights) == len(without.weights) + 1
+    assert_allclose(model.predict(X), without.predict(X))
+
+
+def test_a_model_of_a_graph_is_told_how_to_become_a_saved_model(tmp_path):
+    with pytest.raises(NotImplementedError, match="enable_eager_execution"):
+        small().save(tmp_path / "model", save_format="tf")
+    assert not list(tmp_path.iterdir())

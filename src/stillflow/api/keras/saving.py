@@ -11,11 +11,14 @@ from stillflow.api.arguments import refuse
 from stillflow.api.keras import backend, configurations, layer, optimizers, serialization
 from stillflow.api.keras.convolutional import Conv
 from stillflow.api.keras.cudnn_recurrent import in_layout_of
+from stillflow.api.keras.network import Network
+from stillflow.api.keras.op_layers import AddLoss, AddMetric
 from stillflow.api.keras.optimizer import Optimizer
 from stillflow.api.keras.recurrent import RNN
 from stillflow.api.namespace import export, module
 from stillflow.api.tf_logging import get_logger
 from stillflow.core import releases
+from stillflow.core.errors import UnsupportedError
 from stillflow.core.spec import Array
 from stillflow.formats import hdf5
 
@@ -85,6 +88,16 @@ def _converted(part: Any, arrays: list[Array]) -> list[Array]:
     return arrays
 
 
+def _stored_among(part: Any, count: int) -> list[Any]:
+    """Its weights. A file with fewer may be from a Keras that overlooks variables which were appended to a list."""
+    if len(variables := _weights(part)) > count:
+        owned = [v for v in variables if any(inner._owns(v) for inner in part._with_inner_layers())]
+        if len(owned) == count:
+            get_logger().warning("The file lacks the variables in the lists and dictionaries of %s", part.name)
+            return owned
+    return variables
+
+
 def _set_weights(model: Any, stored: _Stored, is_theano: bool, by_name: bool = False, skip: bool = False) -> None:
     """Sets all or none."""
     parts = [part for part in model.layers if (part.name in stored if by_name else part.weights)]
@@ -93,7 +106,7 @@ def _set_weights(model: Any, stored: _Stored, is_theano: bool, by_name: bool = F
         raise ValueError(f"the file has weights for {len(stored)} layers, but the model for {len(parts)}{hint}")
     pairs: list[tuple[Any, Array]] = []
     for part, name in zip(parts, [part.name for part in parts] if by_name else stored, strict=True):
-        variables, arrays = _weights(part), _converted(part, stored[name])
+        variables, arrays = _stored_among(part, len(stored[name])), _converted(part, stored[name])
         wanted, found = [tuple(v.shape.as_list()) for v in variables], [array.shape for array in arrays]
         if wanted != found:
             message = f"the weights of layer {part.name} have the shapes {wanted}, but {name} in the file has {found}"
@@ -216,12 +229,17 @@ def save_model(
     if not _is_hdf5(path, save_format, by_default=not releases.VERSION_2):
         from stillflow.api.saved_model import keras_models, save
 
+        if not all(weight.holds_value for weight in model.weights):
+            raise UnsupportedError(
+                "a Keras model becomes a SavedModel only in eager mode: call tf.enable_eager_execution() first, "
+                "or use save_format='h5' or tf.saved_model.simple_save"
+            )
         save.write(model, path, signatures, options, keras_models.described(model, include_optimizer))
         return
     refuse(signatures=signatures, options=options)
     if not model._is_made_of_layers:
         raise NotImplementedError("HDF5 cannot describe a subclassed model; use save_weights, or save_format='tf'")
-    texts = configurations.ORIGIN | {"model_config": configurations.dumps(layer.serialize(model))}
+    texts = configurations.ORIGIN | {"model_config": configurations.dumps(_described(model))}
     if training := include_optimizer and training_config(model):
         texts["training_config"] = configurations.dumps(training)
     with hdf5.writing(path) as root:
@@ -230,6 +248,14 @@ def save_model(
         _write_weights(root.create_group("model_weights"), model)
         if training and model.optimizer.weights:
             _write_variables(root.create_group("optimizer_weights"), model.optimizer.weights)
+
+
+def _described(model: Any) -> Any:
+    """A row of layers cannot tell of a loss or metric that was added as a tensor, so such a model is functional."""
+    is_a_row = isinstance(model, module("keras").Sequential) and model._is_graph_network
+    if is_a_row and any(isinstance(part, AddLoss | AddMetric) for part in model._topology.layers):
+        return {"class_name": "Model", "config": Network.get_config(model)}
+    return layer.serialize(model)
 
 
 def model_config(model: Any) -> Any:

@@ -100,6 +100,9 @@ def _rows(array: Any, rows: Any) -> Any:
 class Stream(Source):
     """Batches that come one by one. Without a given number of steps, each epoch starts again and goes to the end."""
 
+    meets_the_end = False
+    """It asks for a batch after the last, on which the order of a seeded dataset's next pass depends."""
+
     def __init__(
         self, start: Callable[[], Iterator[Any]], match: Callable[[Any], Batch], steps: int | None, restarts: bool
     ) -> None:
@@ -109,7 +112,7 @@ class Stream(Source):
     def epoch(self) -> Iterator[Batch]:
         if self._elements is None or self._restarts:
             self._elements = self._start()
-        for element in itertools.islice(self._elements, self.steps):
+        for element in itertools.islice(self._elements, None if self.meets_the_end else self.steps):
             form, arrays = feeding.ready(self._match(element))
             self.last_size = len(arrays[0]) if arrays else 1
             yield form, arrays
@@ -240,7 +243,9 @@ def sources(
         if steps is None and length == -1:
             raise ValueError("the dataset repeats for ever, so the number of steps must be given")
         known = length if length and length > 0 else None
-        return [Stream(start, match, steps or known, steps is None or mode != "train")]
+        stream = Stream(start, match, steps or known, steps is None or mode != "train")
+        stream.meets_the_end = steps is None and bool(releases.VERSION_2)
+        return [stream]
     if isinstance(x, Sequence):
         stream = Stream(lambda: _items(x, shuffle), match, steps or len(x), mode != "train")
     elif isinstance(x, collections.abc.Iterator):
