@@ -68,7 +68,7 @@ def rows_of_products(text, width):
 def started(config=None):
     session = tf.Session(config=config)
     for variable in tf.global_variables():
-        variable.load(np.asarray(tf.contrib.util.constant_value(variable.initial_value)), session)
+        variable.load(np.asarray(variable.initial_value.op.get_attr("value")), session)
     return session
 
 

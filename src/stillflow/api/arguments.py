@@ -77,5 +77,5 @@ def fixed_value(tensor: Tensor) -> Any:
         source = pending.pop()
         if (source.spec.value is not None or source.spec.partial is not None) and source.graph.is_feedable(source):
             source.graph.prevent_feeding(source)
-            pending += source.op.inputs
+            pending += () if source.op.type in ("Shape", "Size", "Rank") else source.op.inputs
     return tensor.spec.value

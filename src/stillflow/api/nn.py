@@ -178,7 +178,8 @@ def dropout(
         floors = releases.DROPOUT_FLOORS_THE_NOISE
         if floors and by_rate:
             share = 1 - share
-        if floors and share.spec.value == 1 and fixed_value(share):
+        if floors and share.spec.value == 1:
+            fixed_value(share)  # No op will read it.
             return x
         noise = random.random_uniform(_noise_shape(x, noise_shape), seed=seed, dtype=x.dtype)
         if floors:

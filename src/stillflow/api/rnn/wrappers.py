@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from stillflow.api import arrays, initializers, math, nest, nn, random
+from stillflow.api.arguments import fixed_value
 from stillflow.api.internals import get_static_value
 from stillflow.api.namespace import export
 from stillflow.api.random import derived_seed
@@ -24,6 +25,7 @@ from stillflow.core import dtypes, releases
 from stillflow.core.graph import get_default_graph, op_scope
 from stillflow.core.operand import Operand
 from stillflow.core.shapes import as_dims
+from stillflow.core.tensor import Tensor
 
 
 @export(*paths("MultiRNNCell"))
@@ -180,11 +182,13 @@ class DropoutWrapper(Transparent):
         self._seed, self._visitor = seed, dropout_state_filter_visitor or _spares_memory
         self._shares = {}
         for part, share in ("input", input_keep_prob), ("state", state_keep_prob), ("output", output_keep_prob):
-            known = get_static_value(share)
+            known = share.spec.value if isinstance(share, Tensor) else get_static_value(share)
             if known is not None and not 0 <= float(known) <= 1:
                 raise ValueError(f"{part}_keep_prob must be between 0 and 1, but is {known}")
             if known is None or known < 1:
                 self._shares[part] = share
+            elif isinstance(share, Tensor):
+                fixed_value(share)  # No op will read it.
         self._noise = self._draw_noise(input_size, dtype) if variational_recurrent else None
 
     def _draw_noise(self, input_size: Any, dtype: Any) -> dict[str, list[Any]]:
