@@ -17,6 +17,7 @@ from stillflow.core.apply import convert
 from stillflow.core.eager_tensor import EagerTensor
 from stillflow.core.shapes import TensorShape
 
+_HOLD_WEIGHTS = Owner, *CONTAINERS
 _NOT_CHECKPOINTED = "_layers", "inputs", "outputs", "input_names", "output_names"
 _FEW_INPUTS = 1 << 14
 """With more elements than this, the arithmetic outweighs the dispatch of ops."""
@@ -148,7 +149,10 @@ class Network(Layer):
             return ()
         if kind == "weights":
             return self._weights_of(held, "trainable_weights") + self._weights_of(held, "non_trainable_weights")
-        found = [weight for item in items_of(held) for weight in self._weights_of(item, kind)]
+        found = []
+        for item in items_of(held):
+            if isinstance(item, _HOLD_WEIGHTS):  # A model may also keep long lists of numbers.
+                found += self._weights_of(item, kind)
         for item in held.values() if isinstance(held, dict) else held:
             if isinstance(item, Variable) and item.trainable == (kind == "trainable_weights") and self._came_late(item):
                 found.append(item)
