@@ -139,6 +139,7 @@ def workers():
 
 def _interrupted(seed, rows):
     """From the first step on, so that some interruptions fall in the import of JAX and in the compiler."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
     model, draw, done, compiled = Model(rows), random.Random(seed), 0, 0
     while compiled < 20:
         timer = threading.Timer(draw.choice([0.002, 0.05, 2]) * draw.random(), os.kill, [os.getpid(), signal.SIGINT])
