@@ -173,3 +173,11 @@ def test_the_trace_of_a_function_exports_with_its_effects_in_order(eager):
 
     message = step.get_concrete_function(tf.constant(1.0)).graph.as_graph_def()
     assert "AssignAddVariableOp" in {node.op for node in tf.graph_util.extract_sub_graph(message, ["y"]).node}
+
+
+def test_an_exported_real_transform_gets_all_its_input_since_tensorflow_pads_none():
+    tf.signal.irfft(tf.signal.rfft(tf.placeholder(tf.float32, [2, 3]), [6]), [10])
+    written = tf.get_default_graph().as_graph_def()
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(written)
+    assert [op.inputs[0].shape.as_list() for op in graph.get_operations() if "FFT" in op.type] == [[2, 6], [2, 6]]

@@ -3,8 +3,10 @@
 from typing import Any
 
 from stillflow.api.graph_import.converters import checked, converts, same, through
+from stillflow.core.apply import apply
 from stillflow.core.dtypes import DType
 from stillflow.core.tensor import Tensor
+from stillflow.ops.elementwise import conj
 from stillflow.ops.fourier import SUFFIXES
 
 same(
@@ -12,6 +14,7 @@ same(
     LogMatrixDeterminant MatrixLogarithm MatrixSquareRoot NextAfter RandomGammaGrad RightShift Zeta"""
 )
 same(" ".join(kind + suffix for kind in ("FFT", "IFFT", "RFFT", "IRFFT") for suffix in SUFFIXES.values()))
+converts("SqrtGrad")(lambda y, grad: apply("SqrtGrad", conj(y), grad))  # Its kernel conjugates, and ours does not.
 same("Bitcast", "type")
 same("Qr Svd Lu", "full_matrices compute_uv output_idx_type")
 same("RandomGamma RandomPoissonV2", "seed seed2 dtype")

@@ -22,7 +22,7 @@ same(
     MatrixBandPart MatrixDeterminant MatrixDiag MatrixDiagPart Maximum Minimum Mod Mul Ndtri Neg NoOp Pad PadV2
     Polygamma Pow Rank ReadVariableOp RealDiv Reciprocal Relu Relu6 ReluGrad Reshape ReverseV2 Rint Round Rsqrt
     ScatterNd Select SelectV2 Selu Sigmoid SigmoidGrad Sign Sin Sinh Slice Softmax SoftmaxCrossEntropyWithLogits
-    Softplus Softsign SparseSoftmaxCrossEntropyWithLogits Sqrt SqrtGrad Square SquaredDifference StopGradient Sub Tan
+    Softplus Softsign SparseSoftmaxCrossEntropyWithLogits Sqrt Square SquaredDifference StopGradient Sub Tan
     Tanh TanhGrad TensorScatterAdd TensorScatterSub TensorScatterUpdate Tile Transpose TruncateDiv TruncateMod
     UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum VarIsInitializedOp Where"""
 )

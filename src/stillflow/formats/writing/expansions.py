@@ -14,7 +14,9 @@ from stillflow.core.tensor import Operation, Tensor
 from stillflow.formats.writing import convolutions, updates
 from stillflow.formats.writing.scratch import Rule, theirs
 from stillflow.ops.common import cast, join, shape_of, total
+from stillflow.ops.elementwise import conj
 from stillflow.ops.embedding import first_occurrences
+from stillflow.ops.fourier import resized
 from stillflow.ops.printing import GAP
 from stillflow.ops.sparse import SHARE_POWERS, strides
 
@@ -28,11 +30,24 @@ def rule_for(op: Operation) -> Rule | None:
             return lambda size, value: apply("Fill", size[None], value)
         case kind if "ScatterNd" in kind and op.definition.refs and op.inputs[1].spec.rank == 1:
             return functools.partial(_scatter_at_one_place, kind)
+        case "SqrtGrad" if op.inputs[0].dtype.is_complex:
+            return lambda y, grad: apply(
+                "SqrtGrad", conj(y), grad
+            )  # TensorFlow's kernel conjugates, and ours does not.
+        case "RFFT" | "RFFT2D" | "RFFT3D" | "IRFFT" | "IRFFT2D" | "IRFFT3D" as kind:
+            return functools.partial(_real_transform, kind)
     return _RULES.get(op.type) or updates.rule_for(op) or convolutions.rule_for(op)
 
 
 def _scatter_at_one_place(op_type: str, variable: Tensor, place: Tensor, value: Tensor) -> None:
     apply(op_type, variable, place[None], value[None])
+
+
+def _real_transform(op_type: str, x: Tensor, lengths: Tensor) -> None:
+    """TensorFlow's kernels do not pad a short input."""
+    rank = int(op_type[-2]) if op_type.endswith("D") else 1
+    needed = lengths if op_type.startswith("R") else join(lengths[:-1], lengths[-1:] // 2 + 1)
+    apply(op_type, resized(x, join(shape_of(x)[:-rank], needed)), lengths)
 
 
 def _band_part(x: Tensor, lower: Tensor, upper: Tensor) -> None:
