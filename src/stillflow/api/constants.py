@@ -83,13 +83,11 @@ def _ops_to_test_size(shape: Any) -> int:
 
 
 def _repeated(element: Any, shape: TensorLike, scope: str) -> Tensor:
-    if isinstance(shape, Symbolic):
-        known = None
-    else:
+    known = None
+    if not isinstance(shape, Symbolic):
         try:
             known = constant_array(shape, dtypes.int64)
         except TypeError:
-            known = None
             if first_dtype(shape) is None:
                 if None in (shape := as_dims(shape) or ()):
                     raise

@@ -175,9 +175,9 @@ def get_collection_ref(key: Any) -> list[Any]:
     return get_default_graph().get_collection_ref(key)
 
 
-def graph_state(kind: type[_T]) -> _T:
-    """The default graph's one object of this class, which is made on first use."""
-    holder: list[_T] = get_default_graph().get_collection_ref(kind)
+def graph_state(kind: type[_T], graph: Graph | None = None) -> _T:
+    """The graph's one object of this class, which is made on first use."""
+    holder: list[_T] = (graph or get_default_graph()).get_collection_ref(kind)
     if not holder:
         holder.append(kind())
     return holder[0]

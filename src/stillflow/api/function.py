@@ -23,7 +23,7 @@ from stillflow.core.apply import convert
 from stillflow.core.eager_tensor import EagerTensor, form_of_tensor
 from stillflow.core.errors import OpError
 from stillflow.core.graph import get_default_graph, graph_of
-from stillflow.core.operand import Composite
+from stillflow.core.operand import Composite, regroup
 from stillflow.core.origin import Origin
 from stillflow.core.shapes import TensorShape
 from stillflow.core.sparse_tensor import SparseTensor
@@ -95,7 +95,7 @@ def _key_of(value: Any, tensors: list[Any]) -> Any:
 def _with_tensors(value: Any, tensors: Iterator[Tensor]) -> Any:
     """The argument, with these tensors in the place of its own. One that has none stays the same object."""
     if isinstance(value, Tensor | TensorSpec | np.ndarray | Composite):
-        return nest.regroup(value, tensors)
+        return regroup(value, tensors)
     if not nest.is_nested(value):
         return value
     old = nest.flatten(value)

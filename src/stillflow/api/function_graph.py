@@ -16,6 +16,7 @@ from stillflow.core.apply import apply, constant_op
 from stillflow.core.defaults import stacks, tapes_paused
 from stillflow.core.eager_tensor import EagerOperation, EagerTensor, form_of_tensor, value_of
 from stillflow.core.graph import Graph
+from stillflow.core.operand import regroup
 from stillflow.core.registry import OpDef
 from stillflow.core.spec import Array, Spec
 from stillflow.core.tensor import Operation, Tensor
@@ -189,7 +190,7 @@ def _call_gradient(op: Any, *grads: Tensor | None, wanted: list[bool]) -> list[A
         ]
         types = tuple((like.spec.dtype, like.spec.dims) for like in likes)
         results = iter(apply("_CallGradient", box, *seeds, choice=choice, types=types) if types else ())
-    return [None if grad is None else nest.regroup(grad, results) for grad in [*model, None]]
+    return [None if grad is None else regroup(grad, results) for grad in [*model, None]]
 
 
 def _run_gradient(xp: Any, box: Array, *seeds: Array, choice: Any, types: Any) -> Sequence[Array]:

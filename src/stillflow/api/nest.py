@@ -1,12 +1,12 @@
 """Nested structures of lists, tuples, named tuples and dictionaries."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tree
 
 from stillflow.api.namespace import export, publish
-from stillflow.core.operand import Composite, Operand
+from stillflow.core.operand import Composite, Operand, regroup
 
 
 def _paths(name: str) -> tuple[str, str]:
@@ -28,13 +28,6 @@ def flatten(structure: Any, expand_composites: bool = False) -> list[Any]:
     if not expand_composites:
         return leaves
     return [part for leaf in leaves for part in (leaf._components() if isinstance(leaf, Composite) else [leaf])]
-
-
-def regroup(leaf: Any, parts: Iterator[Any]) -> Any:
-    """A leaf like this one, made of as many of the next parts as it has."""
-    if isinstance(leaf, Composite):
-        return leaf._with_components([next(parts) for _ in leaf._components()])
-    return next(parts)
 
 
 @export(*_paths("pack_sequence_as"))

@@ -48,6 +48,13 @@ class Composite:
         raise NotImplementedError
 
 
+def regroup(leaf: Any, parts: Iterator[Any]) -> Any:
+    """A tensor or composite like this one, made of as many of the next parts as it has."""
+    if isinstance(leaf, Composite):
+        return leaf._with_components([next(parts) for _ in leaf._components()])
+    return next(parts)
+
+
 def _unary(name: str) -> Callable[[Any], "Tensor"]:
     return lambda self: OPERATORS[name](self)
 

@@ -77,7 +77,8 @@ def _in_turn(xp: ArrayModule, update: Rule, old: list[Array], indices: Array, ro
     ordered = indices[order]
     turns = xp.arange(len(order)) - xp.searchsorted(ordered, ordered)
     after = (_by_rounds if xp is np else _by_scan)(update, [part[order] for part in old], turns, rows[order])
-    return [part[xp.searchsorted(ordered, indices, side="right") - 1] for part in after]
+    last = xp.searchsorted(ordered, indices, side="right") - 1
+    return [part[last] for part in after]
 
 
 def _by_rounds(update: Rule, state: list[Array], turns: Array, rows: Array) -> list[Array]:

@@ -1,7 +1,7 @@
 """The reverse pass of a tape in eager mode. One that recurs is built once as a graph, and then runs as a plan."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from stillflow.core.apply import apply, constant_op
 from stillflow.core.eager_tensor import EagerOperation, EagerTensor, form_of, form_of_tensor, value_of
 from stillflow.core.graph import Graph
 from stillflow.core.indexed_slices import IndexedSlices
+from stillflow.core.operand import regroup
 from stillflow.core.recurring import Recurring
 from stillflow.core.spec import Spec
 from stillflow.core.tensor import Operation, Tensor
@@ -74,13 +75,7 @@ class _Pass:
         if self._forms:
             return list(map(EagerTensor, arrays, self._dtypes, self._forms))
         results = map(EagerTensor.of, arrays)
-        return [_rebuilt(grad, results) for grad in self._gradients]
-
-
-def _rebuilt(grad: Gradient | None, parts: Iterator[Tensor]) -> Gradient | None:
-    if isinstance(grad, IndexedSlices):
-        return grad._with_components([next(parts) for _ in _parts(grad)])
-    return None if grad is None else next(parts)
+        return [None if grad is None else regroup(grad, results) for grad in self._gradients]
 
 
 def _parts(grad: Gradient | None) -> list[Tensor]:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from stillflow.api import arrays, constants, indexing, math, reductions
-from stillflow.api.framework import init_scope
+from stillflow.api.framework import graph_state, init_scope
 from stillflow.api.sparse.bags import Entries
 from stillflow.api.sparse.conversion import convert_to_tensor_or_sparse_tensor
 from stillflow.core import dims as dims_
@@ -138,6 +138,10 @@ class Dense(Column):
         raise NotImplementedError
 
 
+class _FoundIds(dict[tuple[Any, int], tuple[Any, Any]]):
+    """A graph's ids, by their column and feature."""
+
+
 class Inputs:
     """The features of one batch, each transformed once."""
 
@@ -168,11 +172,9 @@ class Inputs:
         is_plain = isinstance(column, Categorical) and not others and isinstance(feature, Tensor | SparseTensor)
         if not is_plain or graph.is_eager or graph.is_function or graph.scopes.block or graph.scopes.control_inputs:
             return column.transform(self)
-        if not (holder := graph.get_collection_ref(Inputs)):
-            holder.append({})
-        if (key := (column, id(feature))) not in holder[0]:
-            holder[0][key] = column.transform(self), feature  # Keeping the feature keeps its id taken.
-        return holder[0][key][0]
+        if (key := (column, id(feature))) not in (found := graph_state(_FoundIds)):
+            found[key] = column.transform(self), feature  # Keeping the feature keeps its id taken.
+        return found[key][0]
 
     def entries(self, column: Categorical) -> Entries:
         values: Values = self.get(column)

@@ -7,13 +7,7 @@ from stillflow.core.apply import apply
 from stillflow.core.dtypes import DType
 from stillflow.core.tensor import Tensor
 from stillflow.ops.elementwise import conj
-from stillflow.ops.fourier import SUFFIXES
 
-same(
-    """BesselI0e BesselI1e Betainc BitwiseAnd BitwiseOr BitwiseXor Igamma IgammaGradA Igammac Invert LeftShift
-    LogMatrixDeterminant MatrixLogarithm MatrixSquareRoot NextAfter RandomGammaGrad RightShift Zeta"""
-)
-same(" ".join(kind + suffix for kind in ("FFT", "IFFT", "RFFT", "IRFFT") for suffix in SUFFIXES.values()))
 converts("SqrtGrad")(lambda y, grad: apply("SqrtGrad", conj(y), grad))  # Its kernel conjugates, and ours does not.
 same("Bitcast", "type")
 same("Qr Svd Lu", "full_matrices compute_uv output_idx_type")

@@ -14,19 +14,7 @@ from stillflow.core.tensor import Tensor
 from stillflow.formats.writing.signatures import signature
 from stillflow.runtime.cluster.collectives import ALLGATHER, ALLREDUCE, BROADCAST
 
-same(
-    """Abs Acos Acosh Add AddN AddV2 Asin Asinh Atan Atan2 Atanh BroadcastGradientArgs BroadcastTo Ceil Cholesky
-    ConcatV2 Conj Cos Cosh Digamma Div DivNoNan DynamicStitch Elu Erf Erfc Exp ExpandDims Expm1 Fill Floor FloorDiv
-    FloorMod GatherNd Greater GreaterEqual IdentityN InTopKV2 InvertPermutation IsFinite IsInf IsNan
-    IsVariableInitialized L2Loss Less LessEqual Lgamma LinSpace Log Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr
-    MatrixBandPart MatrixDeterminant MatrixDiag MatrixDiagPart Maximum Minimum Mod Mul Ndtri Neg NoOp Pad PadV2
-    Polygamma Pow Rank ReadVariableOp RealDiv Reciprocal Relu Relu6 ReluGrad Reshape ReverseV2 Rint Round Rsqrt
-    ScatterNd Select SelectV2 Selu Sigmoid SigmoidGrad Sign Sin Sinh Slice Softmax SoftmaxCrossEntropyWithLogits
-    Softplus Softsign SparseSoftmaxCrossEntropyWithLogits Sqrt Square SquaredDifference StopGradient Sub Tan
-    Tanh TanhGrad TensorScatterAdd TensorScatterSub TensorScatterUpdate Tile Transpose TruncateDiv TruncateMod
-    UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum VarIsInitializedOp Where"""
-)
-same("Equal NotEqual AssignAdd AssignSub AssignAddVariableOp AssignSubVariableOp")
+same("IsVariableInitialized Ndtri NoOp ReadVariableOp VarIsInitializedOp")
 same("DestroyTemporaryVariable", ours="StopGradient")
 same("Inv", ours="Reciprocal")
 same("Snapshot DeepCopy", ours="Identity")

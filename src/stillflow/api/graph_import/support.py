@@ -16,15 +16,20 @@ from stillflow.api.graph_import import (  # noqa: F401
     string_ops,
     tensor_lists,
 )
-from stillflow.api.graph_import.converters import CONVERTERS
+from stillflow.api.graph_import.converters import CONVERTERS, same
 from stillflow.api.graph_import.flows import ARRAY_OPS, STACK_OPS
 from stillflow.api.graph_import.library import CALLS, Library
 from stillflow.api.graph_import.nodes import plain_type
 from stillflow.core.errors import UnsupportedError
 from stillflow.formats.tensors import read_dtype
+from stillflow.formats.writing.signatures import signature
+from stillflow.ops import KERNELS
 
 _STRUCTURE = {"Identity", "Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCond", "ControlTrigger"}
 _STRUCTURE |= ARRAY_OPS | STACK_OPS
+
+# An op of ours with TensorFlow's name and no attributes needs no converter of its own.
+same(" ".join(filter(signature, KERNELS - CONVERTERS.keys() - _STRUCTURE)))
 
 
 def unsupported_ops(graph_def: Any) -> dict[str, list[str]]:

@@ -13,7 +13,7 @@ from stillflow.api import constants, math
 from stillflow.api.arguments import fixed_value
 from stillflow.api.control_flow import cond
 from stillflow.api.distribute.context import here
-from stillflow.api.framework import GraphKeys, init_scope
+from stillflow.api.framework import GraphKeys, graph_state, init_scope
 from stillflow.api.keras import nodes
 from stillflow.api.keras.variants import with_parameter
 from stillflow.api.namespace import export, module, named
@@ -65,10 +65,7 @@ class _GraphState:
 
 
 def _state(graph: Graph | None = None) -> _GraphState:
-    holder: list[_GraphState] = (graph or get_default_graph()).get_collection_ref(_GraphState)
-    if not holder:
-        holder.append(_GraphState())
-    return holder[0]
+    return graph_state(_GraphState, graph)
 
 
 def is_standalone() -> bool:

@@ -252,7 +252,7 @@ def save_model(
 
 def _described(model: Any) -> Any:
     """A row of layers cannot tell of a loss or metric that was added as a tensor, so such a model is functional."""
-    is_a_row = isinstance(model, module("keras").Sequential) and model._is_graph_network
+    is_a_row = model._is_sequential and model._is_graph_network
     if is_a_row and any(isinstance(part, AddLoss | AddMetric) for part in model._topology.layers):
         return {"class_name": "Model", "config": Network.get_config(model)}
     return layer.serialize(model)

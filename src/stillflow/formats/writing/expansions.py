@@ -31,9 +31,8 @@ def rule_for(op: Operation) -> Rule | None:
         case kind if "ScatterNd" in kind and op.definition.refs and op.inputs[1].spec.rank == 1:
             return functools.partial(_scatter_at_one_place, kind)
         case "SqrtGrad" if op.inputs[0].dtype.is_complex:
-            return lambda y, grad: apply(
-                "SqrtGrad", conj(y), grad
-            )  # TensorFlow's kernel conjugates, and ours does not.
+            # TensorFlow's kernel conjugates, and ours does not.
+            return lambda y, grad: apply("SqrtGrad", conj(y), grad)
         case "RFFT" | "RFFT2D" | "RFFT3D" | "IRFFT" | "IRFFT2D" | "IRFFT3D" as kind:
             return functools.partial(_real_transform, kind)
     return _RULES.get(op.type) or updates.rule_for(op) or convolutions.rule_for(op)
