@@ -181,3 +181,11 @@ def test_an_exported_real_transform_gets_all_its_input_since_tensorflow_pads_non
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(written)
     assert [op.inputs[0].shape.as_list() for op in graph.get_operations() if "FFT" in op.type] == [[2, 6], [2, 6]]
+
+
+def test_a_branch_that_sets_its_own_predicate_switches_on_a_copy():
+    done, count = tf.Variable(False, name="done"), tf.Variable(0)
+    tf.cond(done, tf.no_op, lambda: tf.group(done.assign(True), count.assign_add(1)))
+    nodes = {node.name: node for node in tf.get_default_graph().as_graph_def().node}
+    predicates = {nodes[node.input[1]].input[0] for node in nodes.values() if node.op.endswith("Switch")}
+    assert [(nodes[name].op, nodes[name].input[0]) for name in predicates] == [("Snapshot", "done/read")]

@@ -11,7 +11,7 @@ from stillflow.formats.writing import lists
 from stillflow.formats.writing.frames import branches
 from stillflow.formats.writing.nodes import Scope, Wire
 from stillflow.formats.writing.values import Value, at_depth
-from stillflow.ops.control import Conditional
+from stillflow.ops.control import Conditional, variable_behind
 from stillflow.ops.shaping import zero
 
 if TYPE_CHECKING:
@@ -26,6 +26,9 @@ class Fork:
         self._conditional: Conditional = op.attrs["construct"]
         given = self._conditional.predicate
         predicate = outer.scalar(writer.values[given].wire, given.spec.dims)
+        if op.writes and variable_behind(given):
+            # In TensorFlow a read shares the variable's memory, so a branch's write would turn the later Switches.
+            predicate = outer.node("Snapshot", predicate, after=writer.waits(op))
         self._sides = branches(outer, op.name, predicate, writer.waits(op))
 
     def scope(self, block: Block) -> Scope:
